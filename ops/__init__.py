@@ -1,0 +1,1 @@
+"""Kernels with ONNX semantics, their block rules, and number formats."""

@@ -1,0 +1,33 @@
+"""How loops are compiled: without the GIL, cached on disk, and with NaN and infinity intact."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+from tensortap.ops.buffers import contiguous
+from tensortap.ops.tensors import Array
+
+Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+
+def _compiler(*fastmath: str) -> Callable[[Loop], Loop]:
+    options = {"nogil": True, "cache": True, "error_model": "numpy", "fastmath": set(fastmath)}
+    return cast("Callable[[Loop], Loop]", numba.njit(**options))
+
+
+def compiled(loop: Loop) -> Loop:
+    """Compile with fused multiply-add allowed."""
+    return _compiler("contract")(loop)
+
+
+def compiled_sum(loop: Loop) -> Loop:
+    """Compile a loop whose sums may be reordered, which lets it use vector registers."""
+    return _compiler("contract", "reassoc", "nsz")(loop)
+
+
+def readonly(x: Array) -> Array:
+    """A contiguous, read-only view. Numba would otherwise compile once for each combination."""
+    view = contiguous(x).view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,1 @@
+"""From a model to Dask tasks, and from their records to summaries and stores."""

@@ -1,0 +1,84 @@
+"""Binds a node to the kernel that computes it."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensortap.ops.catalog import find_kernel
+from tensortap.ops.registry import OUTPUT_COUNT, Kernel
+from tensortap.ops.rules import Rule
+from tensortap.ops.tensors import Array
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.fallback import ReferenceKernel
+from tensortap.pipeline.graph import Graph, Node
+from tensortap.pipeline.onnx_nodes import schema_of
+
+# A tensor's name, an attribute's value, or None for an omitted input.
+Argument = str | Array | None
+
+
+@dataclass(frozen=True, slots=True)
+class Binding:
+    """A kernel and its rule with the attributes applied, and their positional arguments."""
+
+    function: Callable[..., Any]
+    rule: Rule | None
+    arguments: tuple[Argument, ...]
+    settings: frozenset[int]
+    native: bool
+
+    def tensors(self) -> list[tuple[int, str]]:
+        return [(at, name) for at, name in enumerate(self.arguments) if isinstance(name, str)]
+
+
+def bind_graph(graph: Graph) -> dict[Node, Binding]:
+    """Bind every node, or name all the operators that cannot be run."""
+    bindings, unknown = {}, dict[str, str]()
+    for layer, node in graph.nodes():
+        if binding := bind(node):
+            bindings[node] = binding
+        else:
+            label = f"{node.domain}.{node.op}" if node.domain else node.op
+            unknown.setdefault(f"{label!r} (opset {node.opset})", layer.name)
+    if unknown:
+        lines = (f"  {label}, first in layer {layer!r}" for label, layer in unknown.items())
+        raise UserError(
+            "\n".join(["The model has operators that tensortap does not know:", *lines])
+            + "\nExport it with standard ONNX operators only."
+        )
+    return bindings
+
+
+def bind(node: Node) -> Binding | None:
+    kernel = find_kernel(node.domain, node.op, node.opset)
+    arguments: list[Argument] = [name or None for name in node.inputs]
+    if kernel is not None and kernel.accepts(node.attributes, len(node.outputs)):
+        return _bind_kernel(node, kernel, arguments)
+    if schema := schema_of(node):
+        settings = frozenset() if kernel is None else _setting_positions(kernel)
+        return Binding(ReferenceKernel.of(node, schema), None, tuple(arguments), settings, False)
+    return None
+
+
+def as_outputs(result: Array | Sequence[Array]) -> Sequence[Array]:
+    return result if isinstance(result, tuple) else (np.asarray(result),)
+
+
+def _bind_kernel(node: Node, kernel: Kernel, arguments: list[Argument]) -> Binding:
+    attributes = dict(node.attributes)
+    for position, name in enumerate(kernel.inputs):
+        if name in attributes:
+            arguments += [None] * (position + 1 - len(arguments))
+            arguments[position] = np.array(attributes.pop(name))
+    if OUTPUT_COUNT in kernel.attributes:
+        attributes[OUTPUT_COUNT] = len(node.outputs)
+    function = functools.partial(kernel.function, **attributes)
+    rule = kernel.rule and functools.partial(kernel.rule, **attributes)
+    return Binding(function, rule, tuple(arguments), _setting_positions(kernel), True)
+
+
+def _setting_positions(kernel: Kernel) -> frozenset[int]:
+    return frozenset(at for at, name in enumerate(kernel.inputs) if name in kernel.settings)

@@ -1,0 +1,85 @@
+"""Turns ONNX tensors into sources, leaving the large ones in their files."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from onnx import external_data_helper, numpy_helper
+
+from tensortap.ops.tensors import BFLOAT16, DType, TensorType
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.sources import SMALL_VALUES, FileSource, FileStamp, MemorySource, Source
+
+_PROBE_BYTES = 256
+
+
+def dtype_of(code: int, name: str) -> DType:
+    if code == onnx.TensorProto.STRING or code not in onnx.helper.get_all_tensor_dtypes():
+        raise UserError(f"{name!r} is not a tensor of numbers; only those are supported.")
+    return onnx.helper.tensor_dtype_to_np_dtype(code)
+
+
+def in_memory(tensor: onnx.TensorProto) -> MemorySource:
+    dtype_of(tensor.data_type, tensor.name)
+    try:
+        return MemorySource(numpy_helper.to_array(tensor))
+    except ValueError as error:
+        raise UserError(f"The weight {tensor.name!r} is damaged: {error}.") from None
+
+
+@dataclass(slots=True)
+class WeightLocator:
+    """Finds where each weight's bytes lie, which protobuf does not tell.
+
+    Any place in the file with the same bytes will do. Tensors are asked for in the file's order,
+    so each search starts where the last one ended.
+    """
+
+    file: FileStamp
+    content: bytes
+    searched_to: int = 0
+
+    def locate(self, tensor: onnx.TensorProto) -> Source:
+        if external_data_helper.uses_external_data(tensor):
+            return self._external(tensor)
+        source = in_memory(tensor)
+        if source.type.size <= SMALL_VALUES or not _stored_as_is(tensor, source.type.dtype):
+            return source
+        wanted = source.array.tobytes()
+        offset = self.content.find(wanted[:_PROBE_BYTES], self.searched_to)
+        if offset >= 0 and not self.content.startswith(wanted, offset):
+            offset = self.content.find(wanted, offset)
+        if offset < 0:
+            return source
+        self.searched_to = offset + len(wanted)
+        return FileSource(self.file, offset, source.type)
+
+    def _external(self, tensor: onnx.TensorProto) -> Source:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, offset = Path(entries.get("location", "")), entries.get("offset", "0")
+        kind = TensorType(tuple(tensor.dims), dtype_of(tensor.data_type, tensor.name))
+        folder = Path(self.file.path).parent
+        path = folder / location
+        about = f"The weight {tensor.name!r} is stored in {str(location)!r}"
+        if not path.resolve().is_relative_to(folder):
+            raise UserError(f"{about}, outside the model's folder. Save it beside the model.")
+        if not path.is_file():
+            raise UserError(f"{about}, which is missing. Copy that file beside the model.")
+        if not _whole_bytes(kind.dtype):
+            raise UserError(f"{about} as {kind.dtype}, which is not supported in external data.")
+        file = FileStamp.of(path)
+        if not offset.isdecimal() or int(offset) + kind.nbytes > file.size:
+            raise UserError(f"{about}, which is truncated. Export or download it again.")
+        return FileSource(file, int(offset), kind)
+
+
+def _whole_bytes(dtype: DType) -> bool:
+    """False for the narrow formats, some of which ONNX packs several to a byte."""
+    return dtype.isbuiltin == 1 or dtype == BFLOAT16
+
+
+def _stored_as_is(tensor: onnx.TensorProto, dtype: DType) -> bool:
+    """False for the fields that protobuf writes as variable-length integers."""
+    return _whole_bytes(dtype) and not (
+        tensor.int32_data or tensor.int64_data or tensor.uint64_data
+    )

@@ -1,0 +1,98 @@
+"""The model, as every frontend gives it and every pass takes it."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensortap.ops.tensors import DType
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.sources import Source
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    """One primitive, with ONNX semantics. An empty name is an omitted input or output."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    opset: int
+    attributes: Mapping[str, Any] = field(default_factory=dict)
+    domain: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layer:
+    """What the user's model or device calls an op.
+
+    Each output is rounded and gets a row; one that no node writes is `unused`. Other tensors that
+    its nodes write are its own, and stay in float32.
+    """
+
+    name: str
+    op: str
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
+
+    @property
+    def written(self) -> set[str]:
+        return {name for node in self.nodes for name in node.outputs if name}
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        written = self.written
+        read = (name for node in self.nodes for name in node.inputs)
+        return tuple(dict.fromkeys(name for name in read if name and name not in written))
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """A dimension is a length, a symbol that inputs may share, or None. So may the rank be None."""
+
+    name: str
+    dtype: DType
+    dims: tuple[int | str | None, ...] | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Graph:
+    """Layers in execution order. Every tensor is written once, before it is read."""
+
+    inputs: tuple[Input, ...]
+    outputs: tuple[str, ...]
+    layers: tuple[Layer, ...]
+    weights: Mapping[str, Source]
+
+    def __post_init__(self) -> None:
+        known = {"", *self.weights, *(given.name for given in self.inputs)}
+        for layer, node in self.nodes():
+            for name in node.inputs:
+                if name not in known:
+                    raise UserError(
+                        f"Layer {layer.name!r} reads {name!r} before anything writes it."
+                    )
+            for name in filter(None, node.outputs):
+                if name in known:
+                    raise UserError(f"Layer {layer.name!r} writes {name!r}, which already exists.")
+                known.add(name)
+        for name in self.outputs:
+            if name not in known:
+                raise UserError(f"Nothing in the model writes its output {name!r}.")
+
+    def nodes(self) -> Iterator[tuple[Layer, Node]]:
+        return ((layer, node) for layer in self.layers for node in layer.nodes)
+
+
+def layer_names(candidates: Sequence[tuple[str, str]]) -> list[str]:
+    """From (own name, first output) pairs: the name, unless it is missing or not unique."""
+    uses = Counter(name for name, _ in candidates)
+    usable = {name for name, count in uses.items() if name and count == 1}
+    # A layer named after its output may in turn take the name that another layer had.
+    outputs = dict(candidates)
+    taken = [output for name, output in candidates if name not in usable]
+    while taken:
+        if (name := taken.pop()) in usable:
+            usable.remove(name)
+            taken.append(outputs[name])
+    return [name if name in usable else output for name, output in candidates]

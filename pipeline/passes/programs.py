@@ -1,0 +1,126 @@
+"""Writes a program for each block of each stage."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tensortap.ops.blocks import Block, Split, cut
+from tensortap.ops.kernels.shape import identity
+from tensortap.ops.tensors import Array, compute_dtype
+from tensortap.pipeline.binding import Argument, Binding
+from tensortap.pipeline.graph import Graph, Node
+from tensortap.pipeline.passes.exact import exact_tensors
+from tensortap.pipeline.passes.shapes import Facts
+from tensortap.pipeline.passes.stages import SplitNode, Stage
+from tensortap.pipeline.program import Program, Read, Step, Write
+
+
+def write_programs(
+    graph: Graph,
+    bindings: Mapping[Node, Binding],
+    facts: Facts,
+    stages: Sequence[Stage],
+    reuse: bool,
+) -> list[tuple[Program, ...]]:
+    """Without `reuse`, every tensor is exported and none is freed."""
+    writer = _Writer(graph, bindings, facts, stages)
+    read_later = set(graph.outputs)
+    programs = []
+    for stage in reversed(stages):
+        written = [name for member in stage.nodes for name in member.node.outputs if name]
+        exports = tuple(name for name in written if name in read_later or not reuse)
+        programs.append(tuple(writer.program(stage, k, exports) for k in range(stage.count)))
+        read_later.update(*(program.imports for program in programs[-1]))
+    return programs[::-1]
+
+
+class _Writer:
+    def __init__(
+        self, graph: Graph, bindings: Mapping[Node, Binding], facts: Facts, stages: Sequence[Stage]
+    ) -> None:
+        self.weights, self.bindings, self.facts = graph.weights, bindings, facts
+        self.inputs = {given.name for given in graph.inputs}
+        self.exact = exact_tensors(graph, bindings, facts)
+        self.rounded_by = {
+            name: layer.name
+            for layer in graph.layers
+            for name in layer.outputs
+            if name not in self.exact
+        }
+        self.owners = {name: layer for layer in graph.layers for name in layer.written}
+        self.blocks = {
+            name: self._cut(name, member.split)
+            for stage in stages
+            for member in stage.nodes
+            for name in filter(None, member.node.outputs)
+        }
+
+    def program(self, stage: Stage, number: int, exports: tuple[str, ...]) -> Program:
+        steps = [self._step(member, number) for member in stage.nodes]
+        local = {write.name for step in steps for write in step.writes if write}
+        last_use: dict[str, int] = {}
+        imports = defaultdict[str, set[int]](set)
+        for index, step in enumerate(steps):
+            for access in (*step.reads, *step.writes):
+                if isinstance(access, Read | Write):
+                    last_use[access.name] = index
+                    if access.name in self.blocks and access.name not in local:
+                        imports[access.name].update(self._touched(access.name, access.block))
+        frees = defaultdict[int, list[str]](list)
+        for name in sorted(local.difference(exports)):
+            frees[last_use[name]].append(name)
+        return Program(
+            steps=tuple(step._replace(frees=tuple(frees[i])) for i, step in enumerate(steps)),
+            weights=tuple(name for name in last_use if name in self.weights),
+            inputs=tuple(name for name in last_use if name in self.inputs),
+            imports={name: tuple(sorted(numbers)) for name, numbers in imports.items()},
+            exports=exports,
+        )
+
+    def _step(self, member: SplitNode, number: int) -> Step:
+        node, layer, binding = member.node, member.layer.name, self.bindings[member.node]
+        writes = tuple(
+            Write(name, self.blocks[name][number], self.facts.dtypes[name], name in self.rounded_by)
+            if name
+            else None
+            for name in node.outputs
+        )
+        if self.facts.is_folded(node) and self._needs_no_kernel(node):
+            return Step(layer, identity, (self._literal(node.outputs[0]),), writes, ())
+        pairs = enumerate(itertools.zip_longest(binding.arguments, member.needs[number]))
+        reads = tuple(self._read(member, position, *pair) for position, pair in pairs)
+        return Step(layer, binding.function, reads, writes, ())
+
+    def _needs_no_kernel(self, node: Node) -> bool:
+        """True of a Shape, whose input would otherwise be gathered only to be measured."""
+        return not all(name in self.facts.values for name in node.inputs if name)
+
+    def _read(
+        self, member: SplitNode, position: int, name: Argument, need: Block | Array | None
+    ) -> Read | Array | None:
+        facts, node = self.facts, member.node
+        if isinstance(need, np.ndarray):
+            return need
+        if not isinstance(name, str):
+            return name
+        feeds_exact = all(n in self.exact and n in facts.static for n in node.outputs if n)
+        unrounded = name in self.exact or feeds_exact or position in self.bindings[node].settings
+        if unrounded and name in facts.values:
+            value = self._literal(name)
+            return value if need is None else np.asarray(value[need.index])
+        rounds = not unrounded and self.owners.get(name) is not member.layer
+        block = need or self._cut(name, ())[0]
+        return Read(name, block, facts.dtypes[name], rounds, self.rounded_by.get(name))
+
+    def _literal(self, name: str) -> Array:
+        return np.asarray(self.facts.values[name], compute_dtype(self.facts.dtypes[name]))
+
+    def _cut(self, name: str, split: Split) -> Sequence[Block | None]:
+        return cut(self.facts.shapes[name], split) if name in self.facts.shapes else [None]
+
+    def _touched(self, name: str, need: Block | None) -> list[int]:
+        """An empty read touches no block, but still takes one, for the tensor's type."""
+        blocks = enumerate(self.blocks[name])
+        return [k for k, block in blocks if need and block and need.overlap(block)] or [0]

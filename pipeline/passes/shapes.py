@@ -1,0 +1,142 @@
+"""Shape inference: ONNX's own rules, node by node, with small constant values folded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from tensortap.ops.tensors import Array, DType, Shape, TensorType, compute_dtype
+from tensortap.pipeline.binding import Binding, as_outputs
+from tensortap.pipeline.errors import UserError, dims
+from tensortap.pipeline.graph import Graph, Layer, Node
+from tensortap.pipeline.onnx_nodes import schema_of, to_proto
+from tensortap.pipeline.sources import SMALL_VALUES, small_value
+
+_READS_ONLY_THE_SHAPE = frozenset({"Shape", "Size"})
+_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
+# Before these opsets ONNX's rule keeps a last window that starts in the padding; no runtime does.
+_CORRECTED_IN = {"AveragePool": 22, "MaxPool": 22}
+
+
+@dataclass(slots=True)
+class Facts:
+    """What follows from the model and its inputs' types, without the inputs' values.
+
+    A tensor whose shape depends on data has no entry in `shapes`. The `static` tensors do not
+    depend on the inputs' values, and the small ones among them have `values`.
+    """
+
+    dtypes: dict[str, DType] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    values: dict[str, Array] = field(default_factory=dict)
+    static: set[str] = field(default_factory=set)
+
+    def type_of(self, name: str) -> TensorType:
+        return TensorType(self.shapes[name], self.dtypes[name])
+
+    def is_folded(self, node: Node) -> bool:
+        return all(name in self.values for name in node.outputs if name)
+
+
+def infer_facts(
+    graph: Graph, bindings: Mapping[Node, Binding], inputs: Mapping[str, TensorType]
+) -> Facts:
+    inference = _Inference()
+    for name, kind in inputs.items():
+        inference.declare(name, kind)
+    for name, source in graph.weights.items():
+        inference.declare(name, source.type)
+        inference.facts.static.add(name)
+        if (value := small_value(source)) is not None:
+            inference.facts.values[name] = value
+    for layer, node in graph.nodes():
+        try:
+            inference.infer(node)
+            inference.fold(node, bindings[node])
+        except _REFUSALS as error:
+            raise UserError(_does_not_fit(layer, node, inference.facts, inputs, error)) from None
+    return inference.facts
+
+
+_REFUSALS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    IndexError,
+    TypeError,
+    ValueError,
+)
+
+
+class _Inference:
+    def __init__(self) -> None:
+        self.facts = Facts()
+        self.protos: dict[str, onnx.TypeProto] = {}  # these also hold partly known shapes
+
+    def declare(self, name: str, kind: TensorType) -> None:
+        self.facts.dtypes[name], self.facts.shapes[name] = kind.dtype, kind.shape
+        code = helper.np_dtype_to_tensor_dtype(kind.dtype)
+        self.protos[name] = helper.make_tensor_type_proto(code, kind.shape)
+
+    def infer(self, node: Node) -> None:
+        node = replace(node, opset=max(node.opset, _CORRECTED_IN.get(node.op, 0)))
+        schema, facts = schema_of(node), self.facts
+        if schema is None:
+            raise ValueError(f"ONNX has no such operator in opset {node.opset}")
+        names = list(filter(None, node.inputs))
+        inferred = onnx.shape_inference.infer_node_outputs(
+            schema,
+            to_proto(node, schema),
+            {name: self.protos[name] for name in names},
+            {n: numpy_helper.from_array(facts.values[n], n) for n in names if n in facts.values},
+            opset_imports=[helper.make_opsetid(node.domain, node.opset)],
+        )
+        for name in filter(None, node.outputs):
+            self.protos[name] = inferred.get(name, onnx.TypeProto())
+            tensor = self.protos[name].tensor_type
+            if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
+                raise ValueError(f"its output {name!r} is not a tensor of numbers")
+            facts.dtypes[name] = helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+            if tensor.HasField("shape") and all(d.HasField("dim_value") for d in tensor.shape.dim):
+                facts.shapes[name] = shape = tuple(dim.dim_value for dim in tensor.shape.dim)
+                if min(shape, default=0) < 0:
+                    raise ValueError(f"its output would have the shape {dims(shape)}")
+
+    def fold(self, node: Node, binding: Binding) -> None:
+        facts = self.facts
+        names, outputs = [name for _, name in binding.tensors()], list(filter(None, node.outputs))
+        if node.op in _READS_ONLY_THE_SHAPE and names[0] in facts.shapes:
+            known = {names[0]: np.broadcast_to(0, facts.shapes[names[0]])}
+        elif facts.static.issuperset(names) and not node.op.startswith(_RANDOM):
+            known = facts.values
+        else:
+            return
+        facts.static.update(outputs)
+        small = all(n in facts.shapes and facts.type_of(n).size <= SMALL_VALUES for n in outputs)
+        if not (small and all(name in known for name in names)):
+            return
+        arguments = (_widened(known[a]) if isinstance(a, str) else a for a in binding.arguments)
+        with np.errstate(all="ignore"):
+            results = as_outputs(binding.function(*arguments))
+            for name, value in zip(node.outputs, results, strict=False):
+                if name:
+                    facts.values[name] = np.asarray(value, facts.dtypes[name])
+
+
+def _widened(value: Array) -> Array:
+    return np.asarray(value, compute_dtype(value.dtype))
+
+
+def _does_not_fit(
+    layer: Layer, node: Node, facts: Facts, inputs: Mapping[str, TensorType], error: Exception
+) -> str:
+    operands = ", ".join(
+        f"{name!r} {facts.dtypes[name]} {dims(facts.shapes.get(name, '?'))}"
+        for name in filter(None, node.inputs)
+    )
+    given = ", ".join(f"{name!r} {dims(kind.shape)}" for name, kind in inputs.items())
+    reason = " ".join(str(error).replace("[ShapeInferenceError]", "").split()).rstrip(".")
+    return f"Layer {layer.name!r} ({layer.op}) cannot take {operands}: {reason}." + (
+        f"\nCheck that the model supports these input shapes: {given}." if given else ""
+    )

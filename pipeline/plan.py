@@ -1,0 +1,37 @@
+"""The driver of the passes. A plan depends on the inputs' shapes and types, never their values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tensortap.ops.tensors import TensorType
+from tensortap.pipeline.binding import Binding
+from tensortap.pipeline.graph import Graph, Node
+from tensortap.pipeline.passes.memory import Slot, plan_memory
+from tensortap.pipeline.passes.programs import write_programs
+from tensortap.pipeline.passes.shapes import infer_facts
+from tensortap.pipeline.passes.stages import Parallelism, form_stages
+from tensortap.pipeline.program import Program
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Plan:
+    """`stages` holds, in order, the programs of each stage's blocks."""
+
+    graph: Graph
+    bindings: Mapping[Node, Binding]
+    stages: list[tuple[Program, ...]]
+    slots: dict[str, Slot]
+    reuse: bool
+
+
+def make_plan(
+    graph: Graph,
+    bindings: Mapping[Node, Binding],
+    inputs: Mapping[str, TensorType],
+    parallelism: Parallelism,
+    reuse: bool = True,
+) -> Plan:
+    facts = infer_facts(graph, bindings, inputs)
+    stages = form_stages(graph, bindings, facts, parallelism)
+    programs = write_programs(graph, bindings, facts, stages, reuse)
+    return Plan(graph, bindings, programs, plan_memory(graph, reuse), reuse)

@@ -1,0 +1,53 @@
+"""What one task does: the steps of a stage over one block. It is the same in any precision."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from tensortap.ops.blocks import Block
+from tensortap.ops.tensors import Array, DType, compute_dtype
+from tensortap.pipeline.precision import Precision
+
+
+class Read(NamedTuple):
+    """`block` is None for all of a tensor whose shape depends on data.
+
+    `rounds` is False for settings, exact values and a layer's own tensors. `writer` is the layer
+    that has already rounded the tensor, unless that layer is kept in float32.
+    """
+
+    name: str
+    block: Block | None
+    dtype: DType
+    rounds: bool
+    writer: str | None
+
+
+class Write(NamedTuple):
+    name: str
+    block: Block | None
+    dtype: DType
+    rounds: bool
+
+    def stored_type(self, layer: str, precision: Precision) -> DType:
+        rounding = precision.rounding(layer, self.dtype) if self.rounds else None
+        return compute_dtype(self.dtype) if rounding is None else rounding.format.dtype
+
+
+class Step(NamedTuple):
+    """One kernel call, and the tensors whose last use in this task it is."""
+
+    layer: str
+    function: Callable[..., Any]
+    reads: tuple[Read | Array | None, ...]
+    writes: tuple[Write | None, ...]
+    frees: tuple[str, ...]
+
+
+class Program(NamedTuple):
+    """`imports` numbers the blocks that it reads of each tensor from an earlier stage."""
+
+    steps: tuple[Step, ...]
+    weights: tuple[str, ...]
+    inputs: tuple[str, ...]
+    imports: dict[str, tuple[int, ...]]
+    exports: tuple[str, ...]

@@ -1,0 +1,90 @@
+"""Weights and inputs, as sources that a task reads by slice on the worker where it runs."""
+
+import threading
+import uuid
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol, Self
+
+import cachetools
+import numpy as np
+
+from tensortap.ops.blocks import Block
+from tensortap.ops.tensors import Array, TensorType, compute_dtype
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.precision import Rounding
+
+# Arrays up to this size are known to the planner, and travel inside tasks.
+SMALL_VALUES = 1024
+_CACHE_BYTES = 512 << 20
+
+
+class Source(Protocol):
+    """Hashable, and equal only to a source with the same values."""
+
+    @property
+    def type(self) -> TensorType: ...
+
+    def read(self, block: Block) -> Array: ...
+
+
+@dataclass(frozen=True, slots=True)
+class MemorySource:
+    array: Array = field(compare=False)
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType.of(self.array)
+
+    def read(self, block: Block) -> Array:
+        return np.asarray(self.array[block.index])
+
+
+@dataclass(frozen=True, slots=True)
+class FileStamp:
+    """A file as it was when the model was loaded."""
+
+    path: str
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: Path) -> Self:
+        status = path.stat()
+        return cls(str(path.resolve()), status.st_size, status.st_mtime_ns)
+
+    def is_current(self) -> bool:
+        path = Path(self.path)
+        return path.is_file() and self.of(path) == self
+
+
+@dataclass(frozen=True, slots=True)
+class FileSource:
+    """A row-major array that lies in a file."""
+
+    file: FileStamp
+    offset: int
+    type: TensorType
+
+    def read(self, block: Block) -> Array:
+        if not self.file.is_current():
+            raise UserError(f"{self.file.path} changed after the model was loaded. Load it again.")
+        mapped = np.memmap(self.file.path, self.type.dtype, "r", self.offset, self.type.shape)
+        return np.array(mapped[block.index])
+
+
+def small_value(source: Source) -> Array | None:
+    return source.read(Block.whole(source.type.shape)) if source.type.size <= SMALL_VALUES else None
+
+
+@cachetools.cached(
+    cachetools.LRUCache(_CACHE_BYTES, getsizeof=lambda array: max(array.nbytes, 1024)),
+    lock=threading.Lock(),
+)
+def read_weight(source: Source, block: Block, rounding: Rounding | None) -> Array:
+    """A block of a weight as kernels take it, from this process's bounded cache."""
+    values = np.asarray(source.read(block), compute_dtype(source.type.dtype), order="C")
+    weight = values.view() if rounding is None else rounding.in_place(values.copy())
+    weight.flags.writeable = False
+    return weight

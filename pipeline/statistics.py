@@ -1,0 +1,124 @@
+"""Paddle-Lite's three figures, with the range and the non-finite counts, as a mergeable record."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortap.ops.buffers import contiguous
+from tensortap.ops.compiled import compiled, compiled_sum, readonly
+from tensortap.ops.tensors import FLOAT32, Array
+
+GROWTH_EPSILON = 1e-5
+
+
+class Statistics(NamedTuple):
+    """Of a run of the flattened tensor. NaN and infinity propagate, as in the device's log.
+
+    `minimum` and `maximum` are of the finite values. The two end values keep their own type,
+    because Paddle-Lite subtracts neighbours in it.
+    """
+
+    size: int = 0
+    total: float = 0.0
+    m2: float = 0.0
+    growth: float = 0.0
+    first: np.floating = np.float32(0)
+    last: np.floating = np.float32(0)
+    minimum: float = math.inf
+    maximum: float = -math.inf
+    nan: int = 0
+    inf: int = 0
+
+    @classmethod
+    def of(cls, block: Array) -> "Statistics":
+        if not block.size:
+            return cls()
+        values = readonly(contiguous(block, None if block.dtype == FLOAT32 else np.float64)).ravel()
+        bits = values.itemsize
+        total, m2, growth, ends = _scan(values, values.view(f"i{bits}"), values.view(f"u{bits}"))
+        extremes = ends.view(values.dtype).tolist()
+        nan = inf = 0
+        if not all(map(math.isfinite, extremes)):
+            *extremes, nan, inf = _scan_non_finite(values)
+        elif block.dtype.kind in "iu":  # float64 cannot hold every 64-bit integer
+            extremes = [block.min().item(), block.max().item()]
+        low, high = (
+            (min(extremes), max(extremes)) if nan + inf < block.size else (math.inf, -math.inf)
+        )
+        return cls(block.size, total, m2, growth, values[0], values[-1], low, high, nan, inf)
+
+    def merge(self, following: "Statistics") -> "Statistics":
+        if not (self.size and following.size):
+            return self if self.size else following
+        size, shift = self.size + following.size, following.mean - self.mean
+        with np.errstate(all="ignore"):
+            step = np.float64(following.first - self.last) / (float(self.last) + GROWTH_EPSILON)
+        return Statistics(
+            size,
+            self.total + following.total,
+            self.m2 + following.m2 + shift * shift * self.size * following.size / size,
+            self.growth + float(step) + following.growth,
+            self.first,
+            following.last,
+            min(self.minimum, following.minimum),
+            max(self.maximum, following.maximum),
+            self.nan + following.nan,
+            self.inf + following.inf,
+        )
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.size if self.size else math.nan
+
+    @property
+    def std(self) -> float:
+        return math.sqrt(self.m2 / self.size) if self.size else math.nan
+
+    @property
+    def ave_grow_rate(self) -> float:
+        return self.growth / self.size if self.size else math.nan
+
+    @property
+    def finite_range(self) -> tuple[float, float]:
+        return (
+            (self.minimum, self.maximum) if self.minimum <= self.maximum else (math.nan, math.nan)
+        )
+
+
+@compiled_sum
+def _scan(values: Array, signed: Array, unsigned: Array) -> tuple[float, float, float, Array]:
+    """The sum, the squared deviations, the growth, and three values that include both extremes.
+
+    Floats are ordered as their bits are, backwards below zero, with NaN and infinity outermost.
+    Integer minima vectorise, which those of floats do not while NaN must be respected.
+    """
+    # Deviations from the first value, not from 0, keep the spread of a tensor with a large mean.
+    origin = np.float64(values[0]) if np.isfinite(values[0]) else 0.0
+    offset = values[0] - origin
+    squares, growth = offset * offset, 0.0
+    low, high, outermost = signed[0], signed[0], unsigned[0]
+    for i in range(1, values.size):
+        deviation = values[i] - origin
+        offset += deviation
+        squares += deviation * deviation
+        growth += np.float64(values[i] - values[i - 1]) / (values[i - 1] + GROWTH_EPSILON)
+        low, high = min(low, signed[i]), max(high, signed[i])
+        outermost = max(outermost, unsigned[i])
+    ends = np.empty(3, signed.dtype)
+    ends[0], ends[1], ends[2] = low, high, outermost
+    m2 = squares - offset * offset / values.size
+    return origin * values.size + offset, 0.0 if m2 < 0 else m2, growth, ends
+
+
+@compiled
+def _scan_non_finite(values: Array) -> tuple[float, float, int, int]:
+    low, high, nan, inf = np.inf, -np.inf, 0, 0
+    for value in values:
+        if np.isfinite(value):
+            low, high = min(low, value), max(high, value)
+        elif np.isnan(value):
+            nan += 1
+        else:
+            inf += 1
+    return low, high, nan, inf

@@ -1,0 +1,159 @@
+"""The precision summary: a row for each layer's output, and the memory plan's totals."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from tensortap.pipeline.graph import Layer
+from tensortap.pipeline.interpreter import Findings
+from tensortap.pipeline.plan import Plan
+from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.store import FORMAT_VERSION
+from tensortap.pipeline.strict_json import decode_number, encode_number
+from tensortap.pipeline.taps import TensorRecord
+
+_FIGURES = ("mean", "std", "ave_grow_rate", "min", "max")
+_LITE_TYPES = {"float32": "float", "float64": "double"}
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """The fields are the JSON keys. The defaults are those of an output that nothing writes."""
+
+    name: str
+    alias: str | None
+    layer: str
+    op: str
+    kernel: str
+    place: str
+    native: bool
+    buffer: str
+    live: tuple[int, int]
+    time_us: float
+    unused: bool = True
+    shape: tuple[int, ...] = ()
+    dtype: str | None = None
+    bytes: int = 0
+    blocks: int = 0
+    mean: float = math.nan
+    std: float = math.nan
+    ave_grow_rate: float = math.nan
+    min: float = math.nan
+    max: float = math.nan
+    nan: int = 0
+    inf: int = 0
+    path: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        entry = {field.name: getattr(self, field.name) for field in fields(self)}
+        entry |= {key: None if self.unused else encode_number(entry[key]) for key in _FIGURES}
+        return entry | {"shape": list(self.shape), "live": list(self.live)}
+
+    @classmethod
+    def from_dict(cls, entry: Mapping[str, Any]) -> Self:
+        values = {field.name: entry[field.name] for field in fields(cls) if field.name in entry}
+        values |= {key: decode_number(entry[key]) for key in _FIGURES}
+        return cls(**values | {"shape": tuple(entry["shape"]), "live": tuple(entry["live"])})
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    model: str
+    target: str
+    precision: str
+    overflow: str
+    keep_fp32: tuple[str, ...]
+    tasks: int
+    tensors: tuple[Row, ...]
+
+    @property
+    def memory(self) -> dict[str, int]:
+        """Each buffer is as large as its largest member."""
+        sizes = defaultdict[str, int](int)
+        for row in self.tensors:
+            sizes[row.buffer] = max(sizes[row.buffer], row.bytes)
+        return {
+            "buffers": len(sizes),
+            "planned_bytes": sum(sizes.values()),
+            "unshared_bytes": sum(row.bytes for row in self.tensors),
+        }
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "model": self.model,
+            "target": self.target,
+            "precision": self.precision,
+            "overflow": self.overflow,
+            "keep_fp32": list(self.keep_fp32),
+            "tasks": self.tasks,
+            "tensors": [row.to_dict() for row in self.tensors],
+            "memory": self.memory,
+            "transdata": None,
+        }
+
+    @classmethod
+    def from_dict(cls, entry: Mapping[str, Any]) -> Self:
+        plain = {key: entry[key] for key in ("model", "target", "precision", "overflow", "tasks")}
+        rows = tuple(map(Row.from_dict, entry["tensors"]))
+        return cls(**plain, keep_fp32=tuple(entry["keep_fp32"]), tensors=rows)
+
+
+def summarise(
+    model: str,
+    target: str,
+    plan: Plan,
+    precision: Precision,
+    findings: Findings[TensorRecord],
+    tasks: int,
+) -> Summary:
+    rows = tuple(row for layer in plan.graph.layers for row in _rows(layer, plan, findings))
+    keep = tuple(layer.name for layer in plan.graph.layers if layer.name in precision.keep)
+    return Summary(model, target, precision.name, precision.overflow, keep, tasks, rows)
+
+
+def _rows(layer: Layer, plan: Plan, findings: Findings[TensorRecord]) -> list[Row]:
+    records = {name: findings.records.get(name) for name in layer.outputs}
+    kernel_place = _place(next(filter(None, records.values()), None))
+    return [
+        Row(
+            name=name,
+            layer=layer.name,
+            op=layer.op,
+            kernel=f"{layer.op}:{kernel_place}",
+            place=_place(record),
+            native=all(plan.bindings[node].native for node in layer.nodes),
+            time_us=round(findings.seconds.get(layer.name, 0.0) * 1e6, 3),
+            **plan.slots[name]._asdict(),
+            **(_measured(record) if record else {}),
+        )
+        for name, record in records.items()
+    ]
+
+
+def _place(record: TensorRecord | None) -> str:
+    """Paddle-Lite's target/precision/layout."""
+    dtype = record.type.dtype.name if record else "float32"
+    return f"host/{_LITE_TYPES.get(dtype, f'{dtype}_t' if 'int' in dtype else dtype)}/NCHW"
+
+
+def _measured(record: TensorRecord) -> dict[str, Any]:
+    statistics = record.statistics
+    low, high = statistics.finite_range
+    return {
+        "unused": False,
+        "shape": record.type.shape,
+        "dtype": record.type.dtype.name,
+        "bytes": record.type.nbytes,
+        "blocks": record.blocks,
+        "mean": statistics.mean,
+        "std": statistics.std,
+        "ave_grow_rate": statistics.ave_grow_rate,
+        "min": low,
+        "max": high,
+        "nan": statistics.nan,
+        "inf": statistics.inf,
+        "path": record.path,
+    }

@@ -1,0 +1,53 @@
+"""The `tensortap` program: its commands and its exit codes."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from tensortap.pipeline.errors import RunFailed, UserError
+from tensortap.workflows.cli.output import NoteHandler, print_message
+from tensortap.workflows.cli.profile import profile
+from tensortap.workflows.cli.show import show
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(profile)
+app.command()(show)
+
+_NOTES = NoteHandler()
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tensortap {version('tensortap')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Per-layer precision profiles of neural networks, without the device.
+
+    Try: tensortap profile example:segmenter
+    """
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    log = logging.getLogger("tensortap")
+    log.addHandler(_NOTES)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="tensortap")
+    except UserError as error:
+        print_message("error", str(error))
+        sys.exit(2)
+    except (RunFailed, MemoryError, OSError) as error:
+        print_message("error", f"The run failed. {str(error) or 'It ran out of memory.'}")
+        sys.exit(3)

@@ -1,0 +1,90 @@
+"""Arguments and flags that commands share."""
+
+from collections.abc import Iterable
+from typing import Annotated, Any, Literal
+
+import typer
+
+from tensortap.pipeline.errors import UserError
+
+
+def _flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **settings)
+
+
+ModelArgument = Annotated[
+    str, typer.Argument(metavar="MODEL", help="An .onnx file, or example:segmenter.")
+]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A store made with -o.")]
+
+Inputs = Annotated[
+    list[str] | None,
+    _flag("Inputs", "FILE.npz, or NAME=FILE. Repeatable.", "--input", "-i", metavar="FILE"),
+]
+Shapes = Annotated[
+    list[str] | None,
+    _flag("Inputs", "Set open dimensions, as x=1,3,224,224.", "--shape", metavar="NAME=DIMS"),
+]
+Fill = Annotated[Literal["ones", "random"], _flag("Inputs", "For inputs that are not given.")]
+Seed = Annotated[int, _flag("Inputs", "For --fill random.", min=0, metavar="N")]
+
+Target = Annotated[str, _flag("Emulation", "The device to emulate.", metavar="NAME")]
+PrecisionName = Annotated[
+    Literal["fp32", "fp16", "bf16"] | None,
+    _flag("Emulation", "What layers store. Default: the target's.", case_sensitive=False),
+]
+Overflow = Annotated[
+    Literal["inf", "saturate"], _flag("Emulation", "What a value past the format's range becomes.")
+]
+KeepFp32 = Annotated[
+    list[str] | None,
+    _flag("Emulation", "A layer that rounds nothing. Repeatable.", "--keep-fp32", metavar="LAYER"),
+]
+NoMemReuse = Annotated[
+    bool, _flag("Emulation", "Give each tensor its own buffer.", "--no-mem-reuse")
+]
+
+Blocks = Annotated[
+    int | None, _flag("Where it runs", "Split each tensor into up to N blocks.", metavar="N")
+]
+Threads = Annotated[
+    int | None, _flag("Where it runs", "Threads, here or in each local worker.", metavar="N")
+]
+Workers = Annotated[
+    int | None, _flag("Where it runs", "Start a local cluster of N processes.", metavar="N")
+]
+Dashboard = Annotated[
+    bool, _flag("Where it runs", "Run on a cluster, and print its dashboard's URL.", "--dashboard")
+]
+Scheduler = Annotated[
+    str | None, _flag("Where it runs", "Run on an existing Dask cluster.", metavar="ADDRESS")
+]
+
+Output = Annotated[
+    str | None, _flag("Results", "Store the run here.", "--output", "-o", metavar="RUN.zarr")
+]
+Overwrite = Annotated[bool, _flag("Results", "Replace an existing store.", "--overwrite")]
+Dump = Annotated[bool, _flag("Results", "Write every tensor to the store.", "--dump")]
+DumpOnly = Annotated[
+    list[str] | None,
+    _flag("Results", "Write the tensors that match. Repeatable.", "--dump-only", metavar="GLOB"),
+]
+Format = Annotated[
+    Literal["table", "lite", "csv"],
+    _flag("Results", "lite is Paddle-Lite's own table.", "--format", case_sensitive=False),
+]
+Json = Annotated[bool, _flag("Results", "Print one JSON object.", "--json")]
+
+
+def parse_shapes(arguments: Iterable[str] | None) -> dict[str, tuple[int, ...]]:
+    """Takes commas or x between dimensions, and brackets, as other tools print them."""
+    shapes = {}
+    for argument in arguments or ():
+        name, _, typed = argument.rpartition("=")
+        lengths = typed.lower().strip("[](){} ,").replace("x", ",").split(",") if typed else []
+        if not name or not all(length.strip().isdecimal() for length in lengths):
+            raise UserError(f"--shape {argument!r} is not of the form NAME=1,3,224,224.")
+        if name in shapes:
+            raise UserError(f"--shape is given twice for {name!r}.")
+        shapes[name] = tuple(map(int, lengths))
+    return shapes

@@ -1,0 +1,127 @@
+"""The main job: the figures of every tensor of a model."""
+
+import logging
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Self
+
+from numpy.typing import ArrayLike
+
+from tensortap.ops.tensors import Array
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.execution import execute
+from tensortap.pipeline.passes.stages import Parallelism
+from tensortap.pipeline.plan import Plan
+from tensortap.pipeline.store import StoreWriter, check_writable, store_location
+from tensortap.pipeline.summary import Summary, summarise
+from tensortap.pipeline.taps import ProfileTap, dump_taps
+from tensortap.workflows.dumps import dated_store, dump_asked_by_environment, matching_tensors
+from tensortap.workflows.feeds import resolve_feeds
+from tensortap.workflows.model import Model
+from tensortap.workflows.placement import check_counts, open_executor
+from tensortap.workflows.run import Run
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_log = logging.getLogger(__name__)
+
+
+class Profiler:
+    """Loads a model once, and plans once for each set of input shapes.
+
+    The options are the flags of `tensortap profile`, and `client` is a Dask client to run on.
+    With `workers`, `dashboard` or `scheduler`, close the profiler or use it in a `with` block.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        target: str = "host",
+        precision: str | None = None,
+        overflow: str = "inf",
+        keep_fp32: str | Iterable[str] = (),
+        mem_reuse: bool = True,
+        blocks: int | None = None,
+        threads: int | None = None,
+        workers: int | None = None,
+        dashboard: bool = False,
+        scheduler: str | None = None,
+        client: "Client | None" = None,
+    ) -> None:
+        check_counts(blocks=blocks)
+        self._model = Model(model, target, mem_reuse)
+        self._precision = self._model.precision(precision, overflow, _names(keep_fp32))
+        self._blocks = blocks
+        self._executor = open_executor(threads, workers, scheduler, client, dashboard)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(given.name for given in self._model.graph.inputs)
+
+    def run(
+        self,
+        inputs: Mapping[str, ArrayLike] | None = None,
+        *,
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        fill: str = "ones",
+        seed: int = 0,
+        output: str | os.PathLike[str] | None = None,
+        dump: bool | None = None,
+        dump_only: str | Iterable[str] = (),
+        overwrite: bool = False,
+    ) -> Run:
+        """Profile one set of inputs. With `dump` left as None, the environment decides."""
+        feeds = resolve_feeds(self._model.graph.inputs, inputs or {}, shapes or {}, fill, seed)
+        plan = self._model.plan(feeds, Parallelism(self._executor.thread_count(), self._blocks))
+        dumped = matching_tensors(plan, _names(dump_only))
+        if not dumped and (dump_asked_by_environment() if dump is None else dump):
+            dumped = plan.slots
+        if output is None and not dumped:
+            summary, outputs = self._profile(plan, feeds, {})
+            return Run(summary, None, outputs)
+        location = store_location(dated_store() if output is None else output)
+        check_writable(location, overwrite)
+        run = self._profile_into(location, plan, feeds, dumped)
+        _log.info(f"The run is stored in {location}")
+        return run
+
+    def close(self) -> None:
+        self._executor.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _profile_into(
+        self, location: str, plan: Plan, feeds: Mapping[str, Array], dumped: Collection[str]
+    ) -> Run:
+        if dumped:
+            store = StoreWriter.begin(location)
+            try:
+                self._executor.check_reaches(location)
+                taps = dump_taps(plan, self._precision, store, dumped)
+                summary, outputs = self._profile(plan, feeds, taps)
+            except UserError:
+                store.discard()
+                raise
+        else:  # nothing streams, so an earlier run can stay until this one has succeeded
+            summary, outputs = self._profile(plan, feeds, {})
+            store = StoreWriter.begin(location)
+        store.finish(summary.to_dict())
+        return Run(summary, location, outputs)
+
+    def _profile(
+        self, plan: Plan, feeds: Mapping[str, Array], dumps: Mapping[str, ProfileTap]
+    ) -> tuple[Summary, dict[str, Array]]:
+        model, precision = self._model, self._precision
+        taps = {**dict.fromkeys(plan.slots, ProfileTap()), **dumps}
+        findings, (outputs,), tasks = execute(plan, feeds, [precision], taps, self._executor)
+        return summarise(model.name, model.target, plan, precision, findings, tasks), outputs
+
+
+def _names(given: str | Iterable[str]) -> Iterable[str]:
+    return [given] if isinstance(given, str) else given

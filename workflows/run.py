@@ -1,0 +1,73 @@
+"""The result of a profile, fresh or opened from its store."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensortap.ops.tensors import Array
+from tensortap.pipeline.errors import UserError, did_you_mean
+from tensortap.pipeline.store import read_array, read_summary, store_location
+from tensortap.pipeline.summary import Row, Summary
+
+
+class Run:
+    """One profile. Get one from `Profiler.run` or `open_run`."""
+
+    def __init__(
+        self, summary: Summary, store: str | None, outputs: Mapping[str, Array] | None = None
+    ) -> None:
+        self._summary = summary
+        self._store = store
+        self._outputs = dict(outputs or {})
+
+    @property
+    def store(self) -> str | None:
+        """Where the run is stored, if it is."""
+        return self._store
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `tensortap profile --json` prints."""
+        return self._summary.to_dict()
+
+    def tensor(self, name: str) -> Array:
+        """A dumped tensor by its name or alias. A fresh run also has the model's outputs."""
+        row = None if name in self._outputs else self._row(name)
+        if row is None or row.name in self._outputs:
+            return self._outputs[name if row is None else row.name]
+        if row.unused:
+            raise UserError(f"{row.name!r} is unused: inference never writes it.")
+        if self._store is None or row.path is None:
+            raise UserError(f"{row.name!r} was not dumped. Profile again with --dump.")
+        return read_array(self._store, row.path, row.shape)
+
+    def _row(self, name: str) -> Row:
+        rows = {row.alias: row for row in self._summary.tensors if row.alias}
+        rows |= {row.name: row for row in self._summary.tensors}
+        if name not in rows:
+            raise UserError(f"The run has no tensor {name!r}.{did_you_mean(name, rows)}")
+        return rows[name]
+
+    def __repr__(self) -> str:
+        summary = self._summary
+        return f"<Run of {summary.model} in {summary.precision}: {len(summary.tensors)} tensors>"
+
+
+def open_run(store: str | os.PathLike[str]) -> Run:
+    """Open a complete run that was stored with `-o` or `output=`."""
+    location = store_location(store)
+    try:
+        return Run(Summary.from_dict(read_summary(location)), location)
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{location} has a damaged summary. Profile again.") from error
+
+
+def save_tensor(run: Run, name: str, path: Path) -> None:
+    values = run.tensor(name)
+    try:
+        with path.open("wb") as file:
+            np.save(file, values)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
