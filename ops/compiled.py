@@ -12,7 +12,7 @@ Loop = TypeVar("Loop", bound=Callable[..., Any])
 
 
 def _compiler(*fastmath: str) -> Callable[[Loop], Loop]:
-    options = {"nogil": True, "cache": True, "error_model": "numpy", "fastmath": set(fastmath)}
+    options: Any = {"nogil": True, "cache": True, "error_model": "numpy", "fastmath": {*fastmath}}
     return cast("Callable[[Loop], Loop]", numba.njit(**options))
 
 

@@ -12,7 +12,7 @@ from dask.system import CPU_COUNT
 from dask.task_spec import TaskRef
 from dask.typing import Key
 from distributed.client import FutureCancelledError
-from distributed.comm import CommClosedError
+from distributed.comm.core import CommClosedError
 
 from tensortap.ops.blocks import Block
 from tensortap.pipeline.errors import RunFailed, UserError
@@ -135,7 +135,7 @@ class Cluster:
 
 
 def _layer(group: TaskGroup, threads: list[str]) -> MaterializedLayer:
-    annotations = dict(group.annotations)
+    annotations = group.annotations | {"priority": group.priority}
     if group.spread:
         # Left alone, the scheduler queues all of a stage's blocks where their input happens to be.
         count = len(group.tasks)

@@ -10,6 +10,7 @@ import dask.threaded
 import threadpoolctl
 from dask.system import CPU_COUNT
 from dask.task_spec import TaskRef
+from dask.typing import Key
 
 from tensortap.pipeline.lowering import TaskGraph
 from tensortap.pipeline.sources import Source
@@ -46,9 +47,21 @@ class Threads:
 
     def compute(self, graph: TaskGraph) -> list[Any]:
         tasks = {key: task for group in graph.groups for key, task in group.tasks.items()}
+        priorities = {key: group.priority for group in graph.groups for key in group.tasks}
+
+        # Left alone, the threaded scheduler defers the small tasks, and each of them pins a block.
+        def follow_priorities(_: object, state: dict[str, Any]) -> None:
+            state["ready"].sort(key=priorities.__getitem__)
+
+        def after_task(key: Key, value: object, dsk: object, state: dict[str, Any], _: int) -> None:
+            follow_priorities(dsk, state)
+
         with one_blas_thread():
             values = dask.threaded.get(
-                tasks, graph.results + graph.held, num_workers=self.thread_count()
+                tasks,
+                graph.results + graph.held,
+                num_workers=self.thread_count(),
+                callbacks=[(None, follow_priorities, None, after_task, None)],
             )
         return list(values[: len(graph.results)])
 

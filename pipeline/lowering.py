@@ -4,7 +4,7 @@ import re
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
 from dask.task_spec import List, Task, TaskRef
@@ -21,17 +21,18 @@ _MERGED_AT_ONCE = 64
 _LONGEST_LABEL = 32
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class TaskGroup:
     """Tasks that share annotations. With `spread`, they are blocks that belong on other workers."""
 
     name: str
     tasks: dict[Key, Task]
+    priority: int = 1  # every task but a stage's is quick and lets memory go, so it comes first
     annotations: dict[str, Any] = field(default_factory=dict)
     spread: bool = False
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class TaskGraph:
     """`results` are the merged findings, then each output's pieces. `held` must outlive the run."""
 
@@ -82,14 +83,15 @@ class _Lowering(Generic[R]):
         programs, slots = self.plan.stages[number], self.plan.slots
         written = [write.name for step in programs[0].steps for write in step.writes if write]
         annotations = {
-            "priority": -number,
             "tensortap_buffers": {name: slots[name].buffer for name in written if name in slots},
             "tensortap_live": {name: slots[name].live for name in written if name in slots},
         }
         taps = {name: self.taps[name] for name in written if name in self.taps}
         calls = [self._block_arguments(program, taps) for program in programs]
-        keys = self._add(_label(number, programs[0]), _run_block, calls, annotations)
-        self.groups[-1].spread = True
+        keys = self._add(_label(number, programs[0]), _run_block, calls)
+        self.groups[-1] = replace(
+            self.groups[-1], priority=-number, annotations=annotations, spread=True
+        )
         self.findings += self._add(f"tap-{number}", _pick_findings, [(TaskRef(k),) for k in keys])
         # A tensor that outlives its siblings gets tasks of its own, so that they can be released.
         exports = programs[0].exports
@@ -122,18 +124,13 @@ class _Lowering(Generic[R]):
         return (_Block(program, self.precisions, taps), sources, *holders)
 
     def _add(
-        self,
-        label: str,
-        function: Callable[..., Any],
-        calls: Sequence[tuple[Any, ...]],
-        annotations: dict[str, Any] | None = None,
+        self, label: str, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]
     ) -> list[Key]:
         name = f"{label}-{self.token}"
         tasks: dict[Key, Task] = {
             (name, k): Task((name, k), function, *call) for k, call in enumerate(calls)
         }
-        # Every task but a stage's is quick and lets memory go, so it comes first.
-        self.groups.append(TaskGroup(name, tasks, annotations or {"priority": 1}))
+        self.groups.append(TaskGroup(name, tasks))
         return list(tasks)
 
 

@@ -55,7 +55,8 @@ class Row:
     def from_dict(cls, entry: Mapping[str, Any]) -> Self:
         values = {field.name: entry[field.name] for field in fields(cls) if field.name in entry}
         values |= {key: decode_number(entry[key]) for key in _FIGURES}
-        return cls(**values | {"shape": tuple(entry["shape"]), "live": tuple(entry["live"])})
+        values |= {key: tuple(entry[key]) for key in ("shape", "live")}
+        return cls(**values)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,14 @@
+"""Runs each `bench_*` module, or only those named: python -m tests.benchmarks profile"""
+
+import importlib
+import os
+import sys
+from pathlib import Path
+
+if __name__ == "__main__":
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    found = sorted(
+        path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
+    )
+    for name in sys.argv[1:] or found:
+        importlib.import_module(f"tests.benchmarks.bench_{name}").main()

@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from tensortap.ops.kernels.conv import conv
+from tests.support.models import normal
+from tests.support.oracles import check_op
+
+
+@st.composite
+def convolutions(draw):
+    rank = draw(st.integers(1, 3))
+
+    def per_axis(low, high, count=rank):
+        return draw(st.lists(st.integers(low, high), min_size=count, max_size=count))
+
+    kernel, dilations = per_axis(1, 4), per_axis(1, 2)
+    image = [(k - 1) * d + n for k, d, n in zip(kernel, dilations, per_axis(1, 7), strict=True)]
+    window = {"strides": per_axis(1, 3), "dilations": dilations, "pads": per_axis(0, 2, 2 * rank)}
+    group, inputs, filters = (draw(st.sampled_from([1, 2, 3, 6])) for _ in range(3))
+    x = normal(draw(st.integers(1, 3)), group * inputs, *image)
+    bias = normal(group * filters) if draw(st.booleans()) else None
+    return x, (group, inputs, filters, kernel), bias, window
+
+
+@settings(max_examples=200)
+@given(convolutions(), st.integers(2, 12))
+def test_conv(case, blocks):
+    x, (group, inputs, filters, kernel), bias, window = case
+    w = normal(group * filters, inputs, *kernel)
+    splits = len(x) * len(w) > 1
+    check_op("Conv", x, w, bias, group=group, blocks=[blocks], splits=splits, **window)
+
+
+@settings(max_examples=120)
+@given(convolutions(), st.integers(2, 12), st.booleans())
+def test_conv_transpose(case, blocks, extend):
+    x, (group, inputs, filters, kernel), bias, window = case
+    window["pads"] = [min(pad, 1) for pad in window["pads"]]
+    assume(min(x.shape[2:]) > 2)
+    extra = [(stride - 1) * extend for stride in window["strides"]]
+    w = normal(group * inputs, filters, *kernel)
+    window |= {"group": group, "output_padding": extra}
+    splits = len(x) * group * filters > 1
+    check_op("ConvTranspose", x, w, bias, blocks=[blocks], splits=splits, **window)
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize("auto_pad", ["SAME_UPPER", "SAME_LOWER", "VALID"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_automatic_padding(op, auto_pad, stride):
+    x, w = normal(1, 4, 9, 8), normal(4, 4, 4, 3)
+    check_op(op, x, w, auto_pad=auto_pad, strides=[stride] * 2, splits=True)
+
+
+def test_conv_transpose_to_a_given_shape():
+    x, w = normal(1, 2, 3, 3), normal(2, 4, 3, 3)
+    check_op("ConvTranspose", x, w, strides=[3, 2], output_shape=[10, 8], splits=True)
+
+
+@pytest.mark.parametrize(("filters", "inputs", "group"), [(24, 8, 1), (4, 32, 1), (6, 1, 6)])
+def test_images_of_many_panels(filters, inputs, group):
+    x, w = normal(1, inputs * group, 90, 110), normal(filters, inputs, 3, 3)
+    check_op("Conv", x, w, pads=[1] * 4, group=group, blocks=[2])
+
+
+@pytest.mark.parametrize("group", [1, 4])
+def test_an_infinity_reaches_only_the_windows_that_hold_it(group):
+    x = np.ones((1, 4, 9, 9), np.float32)
+    x[0, :, 4, 8] = np.inf
+    w = np.ones((4, 4 // group, 3, 3), np.float32)
+    expected = np.zeros((9, 9), bool)
+    expected[3:6, 7:] = True
+    out = conv(x, w, None, np.array(group), pads=[1] * 4)
+    assert (np.isinf(out) == expected).all()
+
+
+def test_channels_that_do_not_fit_are_refused():
+    with pytest.raises(ValueError, match="5 input channels"):
+        conv(normal(1, 5, 8, 8), normal(4, 3, 3, 3))

@@ -1,0 +1,29 @@
+import numpy as np
+import pytest
+
+from tensortap.ops.formats import FORMATS
+
+
+def hard_cases(dtype):
+    """Every value of the format, every tie between two, their neighbours, and random bits."""
+    with np.errstate(invalid="ignore"):
+        exact = np.arange(1 << 16, dtype=np.uint16).view(dtype).astype(np.float32)
+        ties = (exact[:-1].astype(np.float64) + exact[1:]) / 2
+    edges = np.concatenate([exact, ties, [65520, -65520, 3.39617752e38]], dtype=np.float32)
+    near = [edges.view(np.int32) + step for step in (-1, 0, 1)]
+    random = np.random.default_rng(0).integers(-(2**31), 2**31, 200_000, np.int32)
+    return np.concatenate([*near, random]).view(np.float32)
+
+
+@pytest.mark.parametrize("form", FORMATS, ids=lambda form: form.name)
+@pytest.mark.parametrize("saturate", [False, True])
+def test_rounding_equals_numpy(form, saturate):
+    values = hard_cases(form.dtype)
+    with np.errstate(all="ignore"):
+        expected = values.astype(form.dtype).astype(np.float32)
+        if saturate:
+            expected = expected.clip(-form.largest, form.largest)
+    form.round_in_place(values, saturate)
+    numbers = ~np.isnan(expected)
+    np.testing.assert_array_equal(np.isnan(values), ~numbers)
+    np.testing.assert_array_equal(values[numbers].view(np.int32), expected[numbers].view(np.int32))
