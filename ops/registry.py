@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from tensortap.ops.rules import Rule
+from tensortap.ops.rules import Rule, TypeRule
 from tensortap.ops.tensors import Array
 
 Function = TypeVar("Function", bound=Callable[..., Array | tuple[Array, ...]])
@@ -31,6 +31,7 @@ class Kernel:
     settings: frozenset[str]
     outputs: int
     when: Callable[[Attributes], bool] | None
+    types: TypeRule | None
 
     def accepts(self, attributes: Attributes, outputs: int) -> bool:
         return (
@@ -52,12 +53,14 @@ def op(
     settings: tuple[str, ...] = (),
     outputs: int = 1,
     when: Callable[[Attributes], bool] | None = None,
+    types: TypeRule | None = None,
 ) -> Callable[[Function], Function]:
     """Register a kernel for an operator from opset `since` on.
 
     `blocks` is its block rule; without one it runs whole. `settings` names the inputs that are
     shapes, axes or scales: they are never rounded, and the rule is given their values. `outputs`
     is how many arrays it returns, and `when` limits it to the attributes that it implements.
+    Only an operator outside ONNX brings `types`, the rule for its outputs' types.
     """
 
     def register(function: Function) -> Function:
@@ -65,7 +68,17 @@ def op(
         inputs = tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
         attributes = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
         KERNELS[domain, name].append(
-            Kernel(function, since, blocks, inputs, attributes, frozenset(settings), outputs, when)
+            Kernel(
+                function,
+                since,
+                blocks,
+                inputs,
+                attributes,
+                frozenset(settings),
+                outputs,
+                when,
+                types,
+            )
         )
         return function
 

@@ -9,12 +9,17 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from tensortap.ops.blocks import Block
-from tensortap.ops.tensors import Array, TensorType
+from tensortap.ops.tensors import Array, DType, TensorType
 
 # One entry for each positional argument: a block of it, a value that replaces it, or None for
 # the argument as it is. Trailing Nones may be left out.
 Needs: TypeAlias = tuple[Block | Array | None, ...]
 Rule: TypeAlias = Callable[..., Needs | None]
+
+# A type rule takes the kernel's arguments as a block rule does, and gives each output's type. A bare
+# dtype, given or returned, is a tensor whose shape depends on data. A setting whose value is not
+# known is given as a tensor is. A ValueError refuses the arguments.
+TypeRule: TypeAlias = Callable[..., tuple[TensorType | DType, ...]]
 
 
 def broadcast(block: Block, x: TensorType | Array | None) -> Block | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensortap.ops.catalog import find_kernel
 from tensortap.ops.registry import OUTPUT_COUNT, Kernel
-from tensortap.ops.rules import Rule
+from tensortap.ops.rules import Rule, TypeRule
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.fallback import ReferenceKernel
@@ -29,6 +29,7 @@ class Binding:
     arguments: tuple[Argument, ...]
     settings: frozenset[int]
     native: bool
+    types: TypeRule | None = None
 
     def tensors(self) -> list[tuple[int, str]]:
         return [(at, name) for at, name in enumerate(self.arguments) if isinstance(name, str)]
@@ -77,7 +78,8 @@ def _bind_kernel(node: Node, kernel: Kernel, arguments: list[Argument]) -> Bindi
         attributes[OUTPUT_COUNT] = len(node.outputs)
     function = functools.partial(kernel.function, **attributes)
     rule = kernel.rule and functools.partial(kernel.rule, **attributes)
-    return Binding(function, rule, tuple(arguments), _setting_positions(kernel), True)
+    types = kernel.types and functools.partial(kernel.types, **attributes)
+    return Binding(function, rule, tuple(arguments), _setting_positions(kernel), True, types)
 
 
 def _setting_positions(kernel: Kernel) -> frozenset[int]:

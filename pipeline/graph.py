@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensortap.ops.tensors import DType
 from tensortap.pipeline.errors import UserError
@@ -22,18 +22,30 @@ class Node:
     domain: str = ""
 
 
+class Conversion(NamedTuple):
+    """The layouts on the two sides of a layer that only repacks its tensor."""
+
+    input_format: str
+    output_format: str
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Layer:
     """What the user's model or device calls an op.
 
     Each output is rounded and gets a row; one that no node writes is `unused`. Other tensors that
-    its nodes write are its own, and stay in float32.
+    its nodes write are its own, and stay in float32. A fused layer also answers to the names
+    of its `members`. A target sets the places, as Paddle-Lite's target/precision/layout.
     """
 
     name: str
     op: str
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
+    members: tuple[str, ...] = ()
+    kernel_place: str | None = None
+    output_place: str | None = None
+    conversion: Conversion | None = None
 
     @property
     def written(self) -> set[str]:
@@ -57,12 +69,16 @@ class Input:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Graph:
-    """Layers in execution order. Every tensor is written once, before it is read."""
+    """Layers in execution order. Every tensor is written once, before it is read.
+
+    `lods` names, for a tensor of sequences, the int64 tensor of offsets at each level.
+    """
 
     inputs: tuple[Input, ...]
     outputs: tuple[str, ...]
     layers: tuple[Layer, ...]
     weights: Mapping[str, Source]
+    lods: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         known = {"", *self.weights, *(given.name for given in self.inputs)}

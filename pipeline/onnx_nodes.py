@@ -34,6 +34,6 @@ def to_proto(node: Node, schema: onnx.defs.OpSchema) -> onnx.NodeProto:
             value = numpy_helper.from_array(value)
         # The type of an empty list can come only from the schema.
         empty = isinstance(value, tuple) and not value and name in declared
-        kind: Any = declared[name].type.value if empty else None
+        kind: Any = declared[name].type if empty else None
         proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     return proto

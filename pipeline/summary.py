@@ -117,14 +117,14 @@ def summarise(
 
 def _rows(layer: Layer, plan: Plan, findings: Findings[TensorRecord]) -> list[Row]:
     records = {name: findings.records.get(name) for name in layer.outputs}
-    kernel_place = _place(next(filter(None, records.values()), None))
+    kernel_place = layer.kernel_place or _place(next(filter(None, records.values()), None))
     return [
         Row(
             name=name,
             layer=layer.name,
             op=layer.op,
             kernel=f"{layer.op}:{kernel_place}",
-            place=_place(record),
+            place=layer.output_place or _place(record),
             native=all(plan.bindings[node].native for node in layer.nodes),
             time_us=round(findings.seconds.get(layer.name, 0.0) * 1e6, 3),
             **plan.slots[name]._asdict(),

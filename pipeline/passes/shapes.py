@@ -36,6 +36,17 @@ class Facts:
     def type_of(self, name: str) -> TensorType:
         return TensorType(self.shapes[name], self.dtypes[name])
 
+    def operands(self, binding: Binding) -> list[TensorType | DType | Array | None]:
+        """A rule's arguments: the most that is known of each."""
+
+        def known(position: int, name: str) -> TensorType | DType | Array:
+            if position in binding.settings and name in self.values:
+                return self.values[name]
+            return self.type_of(name) if name in self.shapes else self.dtypes[name]
+
+        arguments = enumerate(binding.arguments)
+        return [known(at, given) if isinstance(given, str) else given for at, given in arguments]
+
     def is_folded(self, node: Node) -> bool:
         return all(name in self.values for name in node.outputs if name)
 
@@ -53,7 +64,7 @@ def infer_facts(
             inference.facts.values[name] = value
     for layer, node in graph.nodes():
         try:
-            inference.infer(node)
+            inference.infer(node, bindings[node])
             inference.fold(node, bindings[node])
         except _REFUSALS as error:
             raise UserError(_does_not_fit(layer, node, inference.facts, inputs, error)) from None
@@ -74,12 +85,25 @@ class _Inference:
         self.facts = Facts()
         self.protos: dict[str, onnx.TypeProto] = {}  # these also hold partly known shapes
 
-    def declare(self, name: str, kind: TensorType) -> None:
-        self.facts.dtypes[name], self.facts.shapes[name] = kind.dtype, kind.shape
-        code = helper.np_dtype_to_tensor_dtype(kind.dtype)
-        self.protos[name] = helper.make_tensor_type_proto(code, kind.shape)
+    def declare(self, name: str, kind: TensorType | DType) -> None:
+        shape, dtype = (kind.shape, kind.dtype) if isinstance(kind, TensorType) else (None, kind)
+        self.facts.dtypes[name] = dtype
+        if shape is not None:
+            self.facts.shapes[name] = shape
+        code = helper.np_dtype_to_tensor_dtype(dtype)
+        self.protos[name] = helper.make_tensor_type_proto(code, shape)
 
-    def infer(self, node: Node) -> None:
+    def infer(self, node: Node, binding: Binding) -> None:
+        if binding.types is None:
+            self._infer_by_schema(node)
+            return
+        for name, kind in zip(
+            node.outputs, binding.types(*self.facts.operands(binding)), strict=False
+        ):
+            if name:
+                self.declare(name, kind)
+
+    def _infer_by_schema(self, node: Node) -> None:
         node = replace(node, opset=max(node.opset, _CORRECTED_IN.get(node.op, 0)))
         schema, facts = schema_of(node), self.facts
         if schema is None:

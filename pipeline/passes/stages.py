@@ -1,13 +1,12 @@
 """Chooses each node's split, and groups consecutive nodes that share one into stages."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tensortap.ops.blocks import Block, Split, cut, splits
 from tensortap.ops.rules import Needs
-from tensortap.ops.tensors import Array, TensorType
 from tensortap.pipeline.binding import Binding
 from tensortap.pipeline.graph import Graph, Layer, Node
 from tensortap.pipeline.passes.shapes import Facts
@@ -122,16 +121,11 @@ class _Options:
                     return False
         return True
 
-    def _operands(self) -> list[TensorType | Array | None] | None:
+    def _operands(self) -> Sequence[object] | None:
         """The rule's arguments, unless a shape or a setting depends on data."""
         facts, settings = self.facts, self.binding.settings
         if not all(name in facts.shapes for name in self.node.inputs + self.node.outputs if name):
             return None
         if any(at in settings and name not in facts.values for at, name in self.binding.tensors()):
             return None
-        return [
-            (facts.values[given] if at in settings else facts.type_of(given))
-            if isinstance(given, str)
-            else given
-            for at, given in enumerate(self.binding.arguments)
-        ]
+        return facts.operands(self.binding)

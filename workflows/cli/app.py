@@ -1,6 +1,8 @@
 """The `tensortap` program: its commands and its exit codes."""
 
+import importlib
 import logging
+import pkgutil
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -8,13 +10,12 @@ from typing import Annotated
 import typer
 
 from tensortap.pipeline.errors import RunFailed, UserError
+from tensortap.workflows.cli import commands
 from tensortap.workflows.cli.output import NoteHandler, print_message
-from tensortap.workflows.cli.profile import profile
-from tensortap.workflows.cli.show import show
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(profile)
-app.command()(show)
+for _, _name, _ in pkgutil.iter_modules(commands.__path__):
+    app.command()(getattr(importlib.import_module(f"{commands.__name__}.{_name}"), _name))
 
 _NOTES = NoteHandler()
 

@@ -1,0 +1,1 @@
+"""Each module here is a command: a function of the same name."""
