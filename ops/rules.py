@@ -16,9 +16,9 @@ from tensortap.ops.tensors import Array, DType, TensorType
 Needs: TypeAlias = tuple[Block | Array | None, ...]
 Rule: TypeAlias = Callable[..., Needs | None]
 
-# A type rule takes the kernel's arguments as a block rule does, and gives each output's type. A bare
-# dtype, given or returned, is a tensor whose shape depends on data. A setting whose value is not
-# known is given as a tensor is. A ValueError refuses the arguments.
+# A type rule takes the kernel's arguments as a block rule does, and gives each output's type.
+# A bare dtype, given or returned, is a tensor whose shape depends on data. A setting whose value is
+# not known is given as a tensor is. A ValueError refuses the arguments.
 TypeRule: TypeAlias = Callable[..., tuple[TensorType | DType, ...]]
 
 
