@@ -4,7 +4,7 @@ import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import zarr
@@ -13,7 +13,10 @@ from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import FLOAT32, Array, DType, Shape
 from tensortap.pipeline.errors import UserError
 
+Kind = Literal["profile", "diagnosis", "transdata", "batch"]
+
 FORMAT_VERSION = 1
+_COMMANDS = {"diagnosis": "diagnose"}  # where a kind is not named as the command that makes it
 _MARK = "tensortap"
 _TENSORS = "tensors"
 # Every chunk is written, zeros too, so that a missing one can be told from a block of zeros.
@@ -78,11 +81,12 @@ class ArrayWriter:
 @dataclass(frozen=True, slots=True)
 class StoreWriter:
     location: str
+    kind: Kind
 
     @classmethod
-    def begin(cls, location: str) -> Self:
+    def begin(cls, location: str, kind: Kind = "profile") -> Self:
         """Mark the store incomplete, and only then clear out an earlier run's tensors."""
-        writer = cls(location)
+        writer = cls(location, kind)
         writer._mark({})
         writer._clear()
         return writer
@@ -103,7 +107,7 @@ class StoreWriter:
                 root.rmdir()
 
     def _mark(self, content: dict[str, Any]) -> None:
-        attributes = {_MARK: {"format_version": FORMAT_VERSION, "kind": "profile", **content}}
+        attributes = {_MARK: {"format_version": FORMAT_VERSION, "kind": self.kind, **content}}
         if is_store(self.location):
             zarr.open_group(self.location, mode="r+").update_attributes(attributes)
         else:
@@ -113,7 +117,58 @@ class StoreWriter:
         shutil.rmtree(Path(self.location, _TENSORS), ignore_errors=True)
 
 
-def read_summary(location: str) -> dict[str, Any]:
+def write_summary(location: str, kind: Kind, summary: dict[str, Any]) -> None:
+    """Store a finished result that has no arrays. Call `check_writable` before the work."""
+    StoreWriter.begin(location, kind).finish(summary)
+
+
+def read_kind(location: str) -> str:
+    """What a store holds, whether it is complete or not."""
+    return str(_checked_mark(location).get("kind"))
+
+
+def read_summary(location: str, kind: Kind = "profile") -> dict[str, Any]:
+    mark = _checked_mark(location)
+    command = _COMMANDS.get(kind, kind)
+    if mark.get("kind") != kind:
+        raise UserError(
+            f"{location} is a {mark.get('kind')!r} store, and a {kind!r} store is needed. "
+            f"Make one with `tensortap {command}`."
+        )
+    if "summary" not in mark:
+        raise UserError(
+            f"{location} is incomplete: its run is still going, or was killed. "
+            f"Wait for it, or {command} again with --overwrite."
+        )
+    return dict(mark["summary"])
+
+
+def open_array(location: str, path: str, shape: Shape) -> "zarr.Array[Any]":
+    """A stored tensor, to be read by slices. A missing chunk would read as zeros, so is refused."""
+    try:
+        array = zarr.open_array(location, path=path, mode="r")
+    except (FileNotFoundError, ValueError) as error:
+        raise damaged(location, path) from error
+    if array.shape != shape or (array.size and array.nchunks_initialized < array.nchunks):
+        raise damaged(location, path)
+    return array
+
+
+def read_array(location: str, path: str, shape: Shape) -> Array:
+    try:
+        return np.asarray(open_array(location, path, shape)[...])
+    except ValueError as error:
+        raise damaged(location, path) from error
+
+
+def damaged(location: str, path: str) -> UserError:
+    """Also for the ValueError that reading a truncated chunk raises."""
+    return UserError(
+        f"{location} is damaged: {path} is missing or incomplete. Copy or profile it again."
+    )
+
+
+def _checked_mark(location: str) -> dict[str, Any]:
     mark = _read_mark(location)
     if mark is None:
         state = "is not a tensortap store" if Path(location).exists() else "does not exist"
@@ -123,23 +178,7 @@ def read_summary(location: str) -> dict[str, Any]:
             f"{location} has store format {mark.get('format_version')!r}, and this release reads "
             f"format {FORMAT_VERSION}. Upgrade tensortap."
         )
-    if "summary" not in mark:
-        raise UserError(
-            f"{location} is incomplete: its run is still going, or was killed. "
-            "Wait for it, or profile again with --overwrite."
-        )
-    return dict(mark["summary"])
-
-
-def read_array(location: str, path: str, shape: Shape) -> Array:
-    damaged = f"{location} is damaged: {path} is missing or incomplete. Copy or profile it again."
-    try:
-        array = zarr.open_array(location, path=path, mode="r")
-        if array.shape != shape or (array.size and array.nchunks_initialized < array.nchunks):
-            raise UserError(damaged)
-        return np.asarray(array[...])
-    except (FileNotFoundError, ValueError) as error:
-        raise UserError(damaged) from error
+    return mark
 
 
 def _read_mark(location: str) -> dict[str, Any] | None:
