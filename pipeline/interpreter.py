@@ -125,8 +125,10 @@ class _Lane:
         rounding = self._rounding(layer, read)
         if read.name not in self.held:
             return read_weight(self.sources[read.name], read.block, rounding)
-        value = gather(self.held[read.name], read.block, self.number)
-        already_rounded = read.writer is not None and read.writer not in self.precision.keep
+        lane = 0 if self.precision.local and not read.own else self.number
+        value = gather(self.held[read.name], read.block, lane)
+        stored_low = read.writer is not None and read.writer not in self.precision.keep
+        already_rounded = stored_low and lane == self.number
         return value if rounding is None or already_rounded else rounding.copied(value)
 
     def _store(

@@ -27,11 +27,16 @@ class Rounding(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Precision:
-    """Kernels compute in float32; `format` is what layers outside `keep` store. None is float32."""
+    """Kernels compute in float32; `format` is what layers outside `keep` store. None is float32.
+
+    A `local` precision runs beside float32, which must come first, and takes each layer's inputs
+    from there. Its tensors are those of each layer alone in low precision.
+    """
 
     format: Format | None = None
     saturate: bool = False
     keep: frozenset[str] = frozenset()
+    local: bool = False
 
     @classmethod
     def named(cls, name: str, overflow: str = "inf", keep: frozenset[str] = frozenset()) -> Self:

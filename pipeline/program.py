@@ -11,15 +11,16 @@ from tensortap.pipeline.precision import Precision
 class Read(NamedTuple):
     """`block` is None for all of a tensor whose shape depends on data.
 
-    `rounds` is False for settings, exact values and a layer's own tensors. `writer` is the layer
-    that has already rounded the tensor, unless that layer is kept in float32.
+    `rounds` is False for settings, exact values and the layer's `own` tensors. `writer` is the
+    layer that has already rounded the tensor, unless that layer is kept in float32.
     """
 
     name: str
     block: Block | None
     dtype: DType
     rounds: bool
-    writer: str | None
+    writer: str | None = None
+    own: bool = False
 
 
 class Write(NamedTuple):

@@ -3,11 +3,12 @@
 import math
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from tensortap.ops.buffers import contiguous
 from tensortap.ops.compiled import compiled, compiled_sum, readonly
-from tensortap.ops.tensors import FLOAT32, Array
+from tensortap.ops.tensors import FLOAT32, Array, DType
 
 GROWTH_EPSILON = 1e-5
 
@@ -16,7 +17,8 @@ class Statistics(NamedTuple):
     """Of a run of the flattened tensor. NaN and infinity propagate, as in the device's log.
 
     `minimum` and `maximum` are of the finite values. The two end values keep their own type,
-    because Paddle-Lite subtracts neighbours in it.
+    because Paddle-Lite subtracts neighbours in it. `at_limits` counts the smallest and largest
+    codes of a quantized tensor.
     """
 
     size: int = 0
@@ -29,6 +31,7 @@ class Statistics(NamedTuple):
     maximum: float = -math.inf
     nan: int = 0
     inf: int = 0
+    at_limits: int = 0
 
     @classmethod
     def of(cls, block: Array) -> "Statistics":
@@ -46,7 +49,19 @@ class Statistics(NamedTuple):
         low, high = (
             (min(extremes), max(extremes)) if nan + inf < block.size else (math.inf, -math.inf)
         )
-        return cls(block.size, total, m2, growth, values[0], values[-1], low, high, nan, inf)
+        return cls(
+            block.size,
+            total,
+            m2,
+            growth,
+            values[0],
+            values[-1],
+            low,
+            high,
+            nan,
+            inf,
+            _at_limits(block),
+        )
 
     def merge(self, following: "Statistics") -> "Statistics":
         if not (self.size and following.size):
@@ -65,6 +80,7 @@ class Statistics(NamedTuple):
             max(self.maximum, following.maximum),
             self.nan + following.nan,
             self.inf + following.inf,
+            self.at_limits + following.at_limits,
         )
 
     @property
@@ -84,6 +100,18 @@ class Statistics(NamedTuple):
         return (
             (self.minimum, self.maximum) if self.minimum <= self.maximum else (math.nan, math.nan)
         )
+
+
+def is_quantized(dtype: DType) -> bool:
+    """True of the integer types in which quantized models hold their tensors."""
+    return "int" in dtype.name and dtype.itemsize <= 2
+
+
+def _at_limits(block: Array) -> int:
+    if block.dtype == FLOAT32 or not is_quantized(block.dtype):
+        return 0
+    limits = ml_dtypes.iinfo(block.dtype)
+    return int(np.count_nonzero(block == limits.min) + np.count_nonzero(block == limits.max))
 
 
 @compiled_sum

@@ -110,9 +110,11 @@ class _Writer:
         if unrounded and name in facts.values:
             value = self._literal(name)
             return value if need is None else np.asarray(value[need.index])
-        rounds = not unrounded and self.owners.get(name) is not member.layer
+        own = self.owners.get(name) is member.layer
         block = need or self._cut(name, ())[0]
-        return Read(name, block, facts.dtypes[name], rounds, self.rounded_by.get(name))
+        return Read(
+            name, block, facts.dtypes[name], not (unrounded or own), self.rounded_by.get(name), own
+        )
 
     def _literal(self, name: str) -> Array:
         return np.asarray(self.facts.values[name], compute_dtype(self.facts.dtypes[name]))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -88,3 +90,9 @@ def test_precisions_in_step_equal_separate_runs():
     outputs = execute(plan, {"x": X}, precisions, {}, Threads(2)).outputs
     np.testing.assert_array_equal(outputs[0]["b"], X * W + X)
     np.testing.assert_array_equal(outputs[1]["b"], run(CHAIN, {"x": X})["b"])
+
+
+def test_a_local_precision_gives_each_layer_exact_inputs():
+    precisions = [Precision(), replace(Precision.named("fp16"), local=True)]
+    outputs = execute(plan_of(CHAIN, {"x": X}, 3), {"x": X}, precisions, {}, Threads(2)).outputs
+    np.testing.assert_array_equal(outputs[1]["b"], half(half(X * W) + half(X)))

@@ -1,6 +1,7 @@
 import functools
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -59,3 +60,10 @@ def test_one_value_and_none():
 
 def test_the_range_of_large_integers_is_exact():
     assert Statistics.of(np.array([2**63 - 1, 3 - 2**63])).finite_range == (3 - 2**63, 2**63 - 1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "expected"), [(np.uint8, 1), (np.int8, 0), (ml_dtypes.uint4, 3), (np.int32, 0)]
+)
+def test_quantized_codes_at_the_limits_are_counted(dtype, expected):
+    assert in_blocks(np.array([0, 15, 7, 15]).astype(dtype), [2]).at_limits == expected
