@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self
 
 from tensortap.ops.tensors import DType
 from tensortap.pipeline.errors import UserError
@@ -36,6 +36,9 @@ class Layer:
     Each output is rounded and gets a row; one that no node writes is `unused`. Other tensors that
     its nodes write are its own, and stay in float32. A fused layer also answers to the names
     of its `members`. A target sets the places, as Paddle-Lite's target/precision/layout.
+
+    A layer that the device runs in float32 in any precision has `rounds` off. A conversion is kept
+    in float32 together with the layer that it `follows`.
     """
 
     name: str
@@ -46,6 +49,13 @@ class Layer:
     kernel_place: str | None = None
     output_place: str | None = None
     conversion: Conversion | None = None
+    rounds: bool = True
+    follows: str | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The names of the model's own layers that this one stands for."""
+        return self.members or (self.name,)
 
     @property
     def written(self) -> set[str]:
@@ -56,6 +66,15 @@ class Layer:
         written = self.written
         read = (name for node in self.nodes for name in node.inputs)
         return tuple(dict.fromkeys(name for name in read if name and name not in written))
+
+    def renamed(self, tensors: Mapping[str, str]) -> Self:
+        """With other names for some of the tensors that it reads or writes."""
+
+        def new(names: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(tensors.get(name, name) for name in names)
+
+        nodes = (replace(n, inputs=new(n.inputs), outputs=new(n.outputs)) for n in self.nodes)
+        return replace(self, nodes=tuple(nodes), outputs=new(self.outputs))
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +117,12 @@ class Graph:
 
     def nodes(self) -> Iterator[tuple[Layer, Node]]:
         return ((layer, node) for layer in self.layers for node in layer.nodes)
+
+    def pruned(self) -> Self:
+        """Without the weights that nothing needs."""
+        needed = {name for _, node in self.nodes() for name in node.inputs}
+        needed.update(self.outputs, *self.lods.values())
+        return replace(self, weights={n: w for n, w in self.weights.items() if n in needed})
 
 
 def layer_names(candidates: Sequence[tuple[str, str]]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import threading
 import uuid
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, Self
@@ -74,8 +75,32 @@ class FileSource:
         return np.array(mapped[block.index])
 
 
+@dataclass(frozen=True, slots=True)
+class Recipe:
+    """A weight that is computed from others where it is read, as `function(block, *operands)`."""
+
+    function: Callable[..., Array]
+    operands: tuple[Source | float, ...]
+    type: TensorType
+
+    def read(self, block: Block) -> Array:
+        with np.errstate(all="ignore"):  # a NaN is a finding, to be shown in its layer's row
+            return np.asarray(self.function(block, *self.operands), self.type.dtype)
+
+
+def files_of(source: Source | float) -> set[FileStamp]:
+    """The files that a process must see in order to read the source."""
+    if isinstance(source, Recipe):
+        return set[FileStamp]().union(*map(files_of, source.operands))
+    return {source.file} if isinstance(source, FileSource) else set()
+
+
+def read_whole(source: Source) -> Array:
+    return source.read(Block.whole(source.type.shape))
+
+
 def small_value(source: Source) -> Array | None:
-    return source.read(Block.whole(source.type.shape)) if source.type.size <= SMALL_VALUES else None
+    return read_whole(source) if source.type.size <= SMALL_VALUES else None
 
 
 @cachetools.cached(

@@ -6,40 +6,62 @@ from collections.abc import Iterable, Mapping
 
 from tensortap.ops.tensors import Array, TensorType
 from tensortap.pipeline.binding import bind_graph
-from tensortap.pipeline.errors import UserError, did_you_mean, listing
+from tensortap.pipeline.errors import UserError, did_you_mean
 from tensortap.pipeline.frontends.load import load_model
+from tensortap.pipeline.passes.shapes import infer_facts
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan, make_plan
 from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.targets.table import find_target
 
-_TARGETS = ("host",)
 _PLANS_KEPT = 16
 
 
 class Model:
-    def __init__(self, name: str | os.PathLike[str], target: str, mem_reuse: bool = True) -> None:
-        if target not in _TARGETS:
-            raise UserError(f"There is no target {target!r}. Choose from {listing(_TARGETS)}.")
-        self.name, self.target = os.fspath(name), target
-        self.graph = load_model(self.name)
-        planner = functools.partial(make_plan, self.graph, bind_graph(self.graph), reuse=mem_reuse)
-        self._plan = functools.lru_cache(_PLANS_KEPT)(
-            lambda types, parallelism: planner(dict(types), parallelism)
-        )
+    """`graph` has the target's fusions. A plan's graph has its conversions too."""
 
-    def plan(self, feeds: Mapping[str, Array], parallelism: Parallelism) -> Plan:
+    def __init__(self, name: str | os.PathLike[str], target: str, mem_reuse: bool = True) -> None:
+        self._target, self._mem_reuse = find_target(target), mem_reuse
+        self.name, self.target = os.fspath(name), self._target.name
+        self._loaded = load_model(self.name)
+        self.graph = self._target.rewritten(self._loaded)
+        self._bindings = bind_graph(self.graph)
+        self._plan = functools.lru_cache(_PLANS_KEPT)(self._make_plan)
+
+    def plan(
+        self,
+        feeds: Mapping[str, Array],
+        parallelism: Parallelism,
+        precision: Precision | None = None,
+    ) -> Plan:
+        """The layers that the device runs in `precision`, by default the target's own.
+
+        Any precision and any kept layers can be run on the plan.
+        """
         types = tuple((name, TensorType.of(value)) for name, value in feeds.items())
-        return self._plan(types, parallelism)
+        placed_for = precision.name if precision and self._target.place else self._target.precision
+        return self._plan(types, parallelism, placed_for)
 
     def precision(
         self, name: str | None, overflow: str, keep_fp32: Iterable[str] = ()
     ) -> Precision:
-        """A kept layer may also be given by the name of one of its outputs."""
-        layers = {output: layer.name for layer in self.graph.layers for output in layer.outputs}
-        layers |= {layer.name: layer.name for layer in self.graph.layers}
+        """A kept layer may be given by any layer that was fused into it, or by their outputs."""
+        fused = {member: layer.name for layer in self.graph.layers for member in layer.names}
+        remaining = [layer for layer in self._loaded.layers if layer.name in fused]
+        layers = {output: fused[layer.name] for layer in remaining for output in layer.outputs}
+        layers |= fused
         keep = set[str]()
         for given in keep_fp32:
             if given not in layers:
                 raise UserError(f"The model has no layer {given!r}.{did_you_mean(given, layers)}")
             keep.add(layers[given])
-        return Precision.named(name or "fp32", overflow, frozenset(keep))
+        return Precision.named(name or self._target.precision, overflow, frozenset(keep))
+
+    def _make_plan(
+        self, types: tuple[tuple[str, TensorType], ...], parallelism: Parallelism, precision: str
+    ) -> Plan:
+        graph, bindings, inputs = self.graph, self._bindings, dict(types)
+        if self._target.place:
+            graph = self._target.place(graph, infer_facts(graph, bindings, inputs), precision)
+            bindings = bind_graph(graph)
+        return make_plan(graph, bindings, inputs, parallelism, self._mem_reuse)

@@ -1,0 +1,1 @@
+"""The layouts in which devices store tensors, a file for each family."""
