@@ -48,3 +48,13 @@ def elementwise(block: Block, *inputs: TensorType | None, **_: object) -> Needs:
 def per_plane(block: Block, x: TensorType, **_: object) -> Needs | None:
     """For operators that treat each channel of each sample alone."""
     return None if block.cuts_from(2) else (leading(block, x, 2),)
+
+
+def lanes(block: Block, x: TensorType, *axes: int) -> Needs | None:
+    """For operators that work along `axes`, and treat each position on the others alone."""
+    if block.cuts(*axes):
+        return None
+    source = Block(block.spans, x.shape)
+    for axis in axes:
+        source = source.along(axis, (0, x.shape[axis]))
+    return (source,)

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
-from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
 from tensortap.ops.compiled import compiled, readonly
 from tensortap.ops.kernels.elementwise import apply
 from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, elementwise
-from tensortap.ops.tensors import FLOAT32, Array, TensorType
+from tensortap.ops.rules import elementwise
+from tensortap.ops.tensors import FLOAT32, Array
 
 
 @op("Clip", blocks=elementwise)
@@ -42,6 +41,81 @@ def sigmoid(x: Array) -> Array:
     out += 1
     np.reciprocal(out, out=out)
     return out
+
+
+@op("HardSwish", blocks=elementwise)
+def hard_swish(x: Array) -> Array:
+    return _gated(x, hard_sigmoid(x, alpha=1 / 6))
+
+
+@op("Swish", blocks=elementwise)
+def swish(x: Array, *, alpha: float = 1.0) -> Array:
+    return _gated(x, sigmoid(x if alpha == 1 else x * alpha))
+
+
+@op("Softplus", blocks=elementwise)
+def softplus(x: Array) -> Array:
+    out = apply(np.copysign, x, np.array(-1, x.dtype))  # so that exp never overflows
+    np.log1p(np.exp(out, out=out), out=out)
+    out += relu(x)
+    return out
+
+
+@op("Mish", blocks=elementwise)
+def mish(x: Array) -> Array:
+    return _gated(x, apply(np.tanh, softplus(x)))
+
+
+@op("Softsign", blocks=elementwise)
+def softsign(x: Array) -> Array:
+    return apply(np.divide, x, np.abs(x) + 1)
+
+
+def _gated(x: Array, gate: Array) -> Array:
+    gate *= x
+    return gate
+
+
+@op("PRelu", since=7, blocks=elementwise)
+def parametric_relu(x: Array, slope: Array) -> Array:
+    # A sum of the two sides is far quicker than a choice between them, whose branch is random.
+    out = _below_zero(x)
+    out *= slope
+    out += relu(x)
+    return out
+
+
+@op("LeakyRelu", blocks=elementwise)
+def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
+    return parametric_relu(x, np.array(alpha, x.dtype))
+
+
+@op("Elu", blocks=elementwise)
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    out = _below_zero(x)
+    np.expm1(out, out=out)
+    out *= alpha
+    out += relu(x)
+    return out
+
+
+@op("Selu", blocks=elementwise)
+def selu(x: Array, *, alpha: float = 1.6732632, gamma: float = 1.0507010) -> Array:
+    return _gated(np.array(gamma, x.dtype), elu(x, alpha=alpha))
+
+
+@op("Celu", blocks=elementwise)
+def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    return apply(np.add, relu(x), alpha * np.expm1(_below_zero(x) / alpha))
+
+
+@op("ThresholdedRelu", blocks=elementwise)
+def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
+    return np.where(x > alpha, x, 0)
+
+
+def _below_zero(x: Array) -> Array:
+    return clip(x, np.array(-np.inf) if x.dtype.kind == "f" else None, np.array(0))
 
 
 # A minimax fit of erf(x) / x as a ratio of polynomials in x**2 on [0, 4], good to 2.5e-8.
@@ -77,23 +151,25 @@ def erf(x: Array) -> Array:
     return out
 
 
-def _along_axis(block: Block, x: TensorType, *, axis: int = -1) -> Needs | None:
-    return None if block.cuts(axis) else (block,)
+@op("Gelu", blocks=elementwise)
+def gelu(x: Array, *, approximate: str = "none") -> Array:
+    if approximate == "tanh":
+        gate = apply(np.square, x)
+        gate *= 0.044715 * math.sqrt(2 / math.pi)
+        gate += math.sqrt(2 / math.pi)
+        np.tanh(_gated(x, gate), out=gate)
+    else:
+        gate = erf(apply(np.multiply, x, np.array(math.sqrt(0.5), x.dtype)))
+    gate += 1
+    gate *= 0.5
+    return _gated(x, gate)
 
 
-@op("Softmax", since=13, blocks=_along_axis)
-def softmax(x: Array, *, axis: int = -1) -> Array:
-    out = apply(np.subtract, x, x.max(axis, keepdims=True, initial=-np.inf))
-    np.exp(out, out=out)
-    out /= out.sum(axis, keepdims=True)
-    return out
+@op("SwiGLU", blocks=elementwise)
+def swish_gated(a: Array, b: Array, *, alpha: float = 1.0) -> Array:
+    return apply(np.multiply, swish(a, alpha=alpha), b)
 
 
-def _from_axis(block: Block, x: TensorType, *, axis: int = 1) -> Needs | None:
-    return None if block.cuts_from(axis) else (block,)
-
-
-@op("Softmax", blocks=_from_axis)
-def flattened_softmax(x: Array, *, axis: int = 1) -> Array:
-    """Before opset 13, Softmax takes all the axes from `axis` on as one."""
-    return softmax(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))).reshape(x.shape)
+@op("GeGLU", blocks=elementwise)
+def gelu_gated(a: Array, b: Array, *, approximate: str = "none") -> Array:
+    return apply(np.multiply, gelu(a, approximate=approximate), b)

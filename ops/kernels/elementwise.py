@@ -3,32 +3,46 @@
 import functools
 
 import numpy as np
-import onnx
 
-from tensortap.ops.buffers import contiguous, copy, empty
+from tensortap.ops.buffers import copy, empty
 from tensortap.ops.registry import op
 from tensortap.ops.rules import elementwise
 from tensortap.ops.tensors import Array, DType
 
 _UNARY = {
     "Abs": np.abs,
+    "Acos": np.arccos,
+    "Acosh": np.arccosh,
+    "Asin": np.arcsin,
+    "Asinh": np.arcsinh,
+    "Atan": np.arctan,
+    "Atanh": np.arctanh,
+    "BitwiseNot": np.invert,
     "Ceil": np.ceil,
     "Cos": np.cos,
+    "Cosh": np.cosh,
     "Exp": np.exp,
+    "Expm1": np.expm1,
     "Floor": np.floor,
     "Log": np.log,
+    "Log1p": np.log1p,
     "Neg": np.negative,
     "Not": np.logical_not,
     "Reciprocal": np.reciprocal,
     "Round": np.rint,
     "Sign": np.sign,
     "Sin": np.sin,
+    "Sinh": np.sinh,
     "Sqrt": np.sqrt,
+    "Tan": np.tan,
     "Tanh": np.tanh,
 }
 _FOLDED = {
     "Add": np.add,
     "And": np.logical_and,
+    "BitwiseAnd": np.bitwise_and,
+    "BitwiseOr": np.bitwise_or,
+    "BitwiseXor": np.bitwise_xor,
     "Max": np.maximum,
     "Min": np.minimum,
     "Mul": np.multiply,
@@ -41,6 +55,7 @@ _COMPARISONS = {
     "Equal": np.equal,
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
+    "IsNaN": np.isnan,
     "Less": np.less,
     "LessOrEqual": np.less_equal,
 }
@@ -61,8 +76,8 @@ def _fold(ufunc: np.ufunc, *inputs: Array) -> Array:
     return functools.reduce(functools.partial(apply, ufunc), inputs)
 
 
-def _compare(ufunc: np.ufunc, a: Array, b: Array) -> Array:
-    return apply(ufunc, a, b, dtype=np.dtype(np.bool))
+def _compare(ufunc: np.ufunc, *inputs: Array) -> Array:
+    return apply(ufunc, *inputs, dtype=np.dtype(np.bool))
 
 
 for _kernel, _table in ((_unary, _UNARY), (_fold, _FOLDED), (_compare, _COMPARISONS)):
@@ -95,17 +110,21 @@ def where(condition: Array, x: Array, y: Array) -> Array:
     return out
 
 
-# Strings, and the formats narrower than 16 bits, have conversion rules of their own.
-_PLAIN_TYPES = frozenset(
-    getattr(onnx.TensorProto, name)
-    for names in (
-        ("BOOL", "FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE"),
-        (f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
-    )
-    for name in names
-)
+@op("Mean", blocks=elementwise)
+def mean(*inputs: Array) -> Array:
+    return apply(np.divide, _fold(np.add, *inputs), np.array(len(inputs), inputs[0].dtype))
 
 
-@op("Cast", since=6, blocks=elementwise, when=lambda given: given["to"] in _PLAIN_TYPES)
-def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
-    return contiguous(x, onnx.helper.tensor_dtype_to_np_dtype(to))
+@op("Mod", blocks=elementwise)
+def modulo(a: Array, b: Array, *, fmod: int = 0) -> Array:
+    return apply(np.fmod if fmod else np.mod, a, b)
+
+
+@op("BitShift", blocks=elementwise)
+def bit_shift(x: Array, amount: Array, *, direction: str) -> Array:
+    return apply(np.left_shift if direction == "LEFT" else np.right_shift, x, amount)
+
+
+@op("IsInf", blocks=elementwise)
+def is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    return np.asarray(np.isinf(x) & np.where(x < 0, bool(detect_negative), bool(detect_positive)))

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
 from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs
+from tensortap.ops.rules import Needs, lanes
 from tensortap.ops.tensors import Array, Shape, TensorType, integers
 
 
@@ -31,9 +31,7 @@ def concat(*inputs: Array, axis: int) -> Array:
 def _split_blocks(
     block: Block, x: TensorType, split: Array | None = None, *, axis: int = 0, **_: object
 ) -> Needs | None:
-    if block.cuts(axis):
-        return None
-    return (Block(block.spans, x.shape).along(axis, (0, x.shape[axis])),)
+    return lanes(block, x, axis)
 
 
 @op("Split", since=2, blocks=_split_blocks, settings=("split",))

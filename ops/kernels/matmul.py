@@ -1,6 +1,7 @@
 """Matrix products, on BLAS."""
 
 import math
+from collections import Counter
 
 import numpy as np
 
@@ -31,3 +32,65 @@ def matmul(a: Array, b: Array) -> Array:
     else:
         np.matmul(a, b, out=out)
     return out
+
+
+def _gemm_blocks(
+    block: Block,
+    a: TensorType,
+    b: TensorType,
+    c: TensorType | None = None,
+    *,
+    transA: int = 0,
+    transB: int = 0,
+    **_: object,
+) -> Needs:
+    rows, columns = block.spans
+    return (
+        Block.whole(a.shape).along(1 if transA else 0, rows),
+        Block.whole(b.shape).along(0 if transB else 1, columns),
+        broadcast(block, c),
+    )
+
+
+@op("Gemm", since=7, blocks=_gemm_blocks)
+def gemm(
+    a: Array,
+    b: Array,
+    c: Array | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Array:
+    out = matmul(a.T if transA else a, b.T if transB else b)
+    if alpha != 1:
+        np.multiply(out, alpha, out=out, casting="unsafe")
+    if c is not None and beta != 0:
+        np.add(out, c if beta == 1 else c * beta, out=out, casting="unsafe")
+    return out
+
+
+def _labels(term: str, ndim: int) -> list[str | int]:
+    """A label for each axis. Those under an ellipsis count back from its end, as they broadcast."""
+    before, _, after = term.partition("...")
+    return [*before, *range(len(before) + len(after) - ndim, 0), *after]
+
+
+def _einsum_blocks(block: Block, *inputs: TensorType, equation: str) -> Needs:
+    terms, arrow, result = equation.replace(" ", "").partition("->")
+    if not arrow:
+        uses = Counter(filter(str.isalpha, terms))
+        result = "..." + "".join(sorted(label for label in uses if uses[label] == 1))
+    spans = dict(zip(_labels(result, len(block.spans)), block.spans, strict=True))
+
+    def need(term: str, x: TensorType) -> Block:
+        axes = zip(_labels(term, x.ndim), x.shape, strict=True)
+        return Block(tuple(spans[a] if a in spans and n > 1 else (0, n) for a, n in axes), x.shape)
+
+    return tuple(map(need, terms.split(","), inputs))
+
+
+@op("Einsum", blocks=_einsum_blocks)
+def einsum(*inputs: Array, equation: str) -> Array:
+    return np.asarray(np.einsum(equation.replace(" ", ""), *inputs, optimize=len(inputs) > 1))

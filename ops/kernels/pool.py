@@ -1,19 +1,21 @@
-"""Max and average pooling."""
+"""Max, average and Lp pooling."""
 
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensortap.ops import windows
+from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
 from tensortap.ops.registry import op
-from tensortap.ops.rules import per_plane
-from tensortap.ops.tensors import Array
+from tensortap.ops.rules import Needs, per_plane
+from tensortap.ops.tensors import Array, TensorType
 from tensortap.ops.windows import Axis, Ints, Window
 
 
-def _pool(ufunc: np.ufunc, identity: float, x: Array, window: Window) -> Array:
+def pool_window(ufunc: np.ufunc, identity: float, x: Array, window: Window) -> Array:
     """Pool one axis at a time, so the work grows with the sum of the kernel's sides."""
     for index, axis in enumerate(window, start=2):
         out = empty((*x.shape[:index], axis.positions, *x.shape[index + 1 :]), x.dtype)
@@ -25,10 +27,15 @@ def _pool(ufunc: np.ufunc, identity: float, x: Array, window: Window) -> Array:
     return x
 
 
-@op("MaxPool", blocks=per_plane)
+def _max_blocks(block: Block, x: TensorType, *, output_count: int, **_: object) -> Needs | None:
+    return per_plane(block, x) if output_count == 1 else None  # indices count from the first plane
+
+
+@op("MaxPool", blocks=_max_blocks)
 def max_pool(
     x: Array,
     *,
+    output_count: int = 1,
     kernel_shape: Sequence[int],
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
@@ -36,11 +43,26 @@ def max_pool(
     pads: Ints = None,
     storage_order: int = 0,
     strides: Ints = None,
-) -> Array:
+) -> Array | tuple[Array, Array]:
     window = windows.sliding(
         x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
-    return _pool(np.maximum, -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min, x, window)
+    lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+    peaks = pool_window(np.maximum, lowest, x, window)
+    return peaks if output_count == 1 else (peaks, _peak_indices(x, peaks, window, storage_order))
+
+
+def _peak_indices(x: Array, peaks: Array, window: Window, column_major: int) -> Array:
+    """Where in the flattened input each window first meets its peak."""
+    plane = math.prod(x.shape[2:])
+    numbers = np.arange(plane).reshape(x.shape[2:], order="F" if column_major else "C")
+    found = np.zeros(peaks.shape, np.int64)
+    for positions, taps in reversed(list(windows.tap_slices(window))):
+        values = x[..., *taps]
+        is_peak = (values == peaks[..., *positions]) | np.isnan(values)
+        np.copyto(found[..., *positions], numbers[taps], where=is_peak)
+    found += plane * np.arange(math.prod(x.shape[:2])).reshape(x.shape[:2] + (1,) * len(window))
+    return found
 
 
 @op("AveragePool", blocks=per_plane)
@@ -59,7 +81,7 @@ def average_pool(
         x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
     counts = (_counted_taps(axis, bool(count_include_pad)) for axis in window)
-    out = _pool(np.add, 0, x, window)
+    out = pool_window(np.add, 0, x, window)
     out /= functools.reduce(np.multiply.outer, counts).astype(x.dtype)
     return out
 
@@ -81,3 +103,26 @@ def global_average_pool(x: Array) -> Array:
 @op("GlobalMaxPool", blocks=per_plane)
 def global_max_pool(x: Array) -> Array:
     return np.asarray(x.max(tuple(range(2, x.ndim)), keepdims=True))
+
+
+@op("LpPool", since=2, blocks=per_plane)
+def lp_pool(
+    x: Array,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Ints = None,
+    p: int = 2,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    window = windows.sliding(
+        x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
+    )
+    return pool_window(np.add, 0, np.abs(x) ** p, window) ** (1 / p)
+
+
+@op("GlobalLpPool", since=2, blocks=per_plane)
+def global_lp_pool(x: Array, *, p: int = 2) -> Array:
+    return np.asarray((np.abs(x) ** p).sum(tuple(range(2, x.ndim)), keepdims=True) ** (1 / p))

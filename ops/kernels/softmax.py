@@ -1,0 +1,112 @@
+"""Softmax and its logarithm."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tensortap.ops.blocks import Block
+from tensortap.ops.buffers import empty
+from tensortap.ops.compiled import compiled, compiled_sum, readonly
+from tensortap.ops.kernels.elementwise import apply
+from tensortap.ops.registry import op
+from tensortap.ops.rules import Needs, lanes
+from tensortap.ops.tensors import FLOAT32, Array, TensorType
+
+_EXP_SERIES = np.array([1 / math.factorial(n) for n in range(7, -1, -1)], FLOAT32)
+_EXP_VANISHES = np.float32(-104)  # below this, exp rounds to 0
+_LOG2_E = np.float32(1 / math.log(2))
+# ln 2 in two parts. The first is short, so that its product with an exponent is exact.
+_LN2_HIGH = np.float32(355 / 512)
+_LN2_LOW = np.float32(math.log(2) - 355 / 512)
+_HEADROOM = 64  # keeps 2**n a normal number down to the smallest subnormal result
+_UNDO_HEADROOM = np.float32(2.0**-_HEADROOM)
+_VALUES_IN_CACHE = 4096
+
+
+@compiled
+def _exp_of_negatives(values: Array) -> None:
+    """In place, as 2**n * exp(r) with a small r. Unlike the C library's, this loop vectorises."""
+    for i in range(values.size):
+        vanishes = values[i] < _EXP_VANISHES
+        x = np.float32(0) if vanishes else values[i]
+        n = np.rint(x * _LOG2_E)
+        r = x - n * _LN2_HIGH - n * _LN2_LOW
+        series = _EXP_SERIES[0]
+        for power in range(1, _EXP_SERIES.size):
+            series = series * r + _EXP_SERIES[power]
+        # Adding 2**23 leaves the biased exponent in the lowest bits, with no conversion.
+        biased = np.float32(n + np.float32(2**23 + 127 + _HEADROOM)).view(np.int32)
+        scaled = series * np.int32(biased << 23).view(np.float32) * _UNDO_HEADROOM
+        values[i] = np.float32(0) if vanishes else scaled
+
+
+@compiled
+def _in_order(bits: np.int32) -> np.int32:
+    """Maps a float's bits to an integer of the same order, and back. Integer maxima vectorise."""
+    return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
+
+
+@compiled_sum
+def _softmax_rows(rows: Array, bits: Array, out: Array) -> None:
+    count, length = rows.shape
+    step = max(1, _VALUES_IN_CACHE // length)
+    for first in range(0, count, step):
+        stop = min(first + step, count)
+        for row in range(first, stop):
+            highest = _in_order(bits[row, 0])
+            for i in range(length):
+                highest = max(highest, _in_order(bits[row, i]))
+            peak = np.int32(_in_order(highest)).view(np.float32)
+            for i in range(length):
+                out[row, i] = rows[row, i] - peak
+        _exp_of_negatives(out[first:stop].reshape(-1))
+        for row in range(first, stop):
+            total = np.float32(0)
+            for i in range(length):
+                total += out[row, i]
+            share = np.float32(1) / total
+            for i in range(length):
+                out[row, i] *= share
+
+
+def _along_axis(block: Block, x: TensorType, *, axis: int = -1) -> Needs | None:
+    return lanes(block, x, axis)
+
+
+@op("Softmax", since=13, blocks=_along_axis)
+def softmax(x: Array, *, axis: int = -1) -> Array:
+    if x.dtype == FLOAT32 and x.size and math.prod(x.shape[axis:]) == x.shape[axis]:
+        rows = readonly(x).reshape(-1, x.shape[axis])
+        out = empty(rows.shape, x.dtype)
+        _softmax_rows(rows, rows.view(np.int32), out)
+        return out.reshape(x.shape)
+    out = _below_peak(x, axis)
+    np.exp(out, out=out)
+    out /= out.sum(axis, keepdims=True)
+    return out
+
+
+@op("LogSoftmax", since=13, blocks=_along_axis)
+def log_softmax(x: Array, *, axis: int = -1) -> Array:
+    out = _below_peak(x, axis)
+    out -= np.log(apply(np.exp, out).sum(axis, keepdims=True))
+    return out
+
+
+def _below_peak(x: Array, axis: int) -> Array:
+    return apply(np.subtract, x, x.max(axis, keepdims=True, initial=-np.inf))
+
+
+def _from_axis(block: Block, x: TensorType, *, axis: int = 1) -> Needs | None:
+    return None if block.cuts_from(axis) else (block,)
+
+
+def _flattened(kernel: Callable[[Array], Array], x: Array, *, axis: int = 1) -> Array:
+    """Before opset 13, these take all the axes from `axis` on as one."""
+    return kernel(x.reshape(*x.shape[:axis], math.prod(x.shape[axis:]))).reshape(x.shape)
+
+
+op("Softmax", blocks=_from_axis)(functools.partial(_flattened, softmax))
+op("LogSoftmax", blocks=_from_axis)(functools.partial(_flattened, log_softmax))
