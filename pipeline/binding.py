@@ -11,6 +11,7 @@ from tensortap.ops.catalog import find_kernel
 from tensortap.ops.registry import OUTPUT_COUNT, Kernel
 from tensortap.ops.rules import Rule, TypeRule
 from tensortap.ops.tensors import Array
+from tensortap.pipeline import flow
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.fallback import ReferenceKernel
 from tensortap.pipeline.graph import Graph, Node
@@ -54,8 +55,11 @@ def bind_graph(graph: Graph) -> dict[Node, Binding]:
 
 
 def bind(node: Node) -> Binding | None:
-    kernel = find_kernel(node.domain, node.op, node.opset)
     arguments: list[Argument] = [name or None for name in node.inputs]
+    if node.domain == flow.FLOW:
+        types = functools.partial(flow.output_types, node)
+        return Binding(flow.controller(node), None, tuple(arguments), frozenset(), True, types)
+    kernel = find_kernel(node.domain, node.op, node.opset)
     if kernel is not None and kernel.accepts(node.attributes, len(node.outputs)):
         return _bind_kernel(node, kernel, arguments)
     if schema := schema_of(node):

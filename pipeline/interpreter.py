@@ -12,9 +12,11 @@ from tensortap.ops.buffers import contiguous
 from tensortap.ops.tensors import Array, DType, compute_dtype
 from tensortap.pipeline.binding import as_outputs
 from tensortap.pipeline.errors import UserError, dims
+from tensortap.pipeline.flow import Lanes, LanesDiverged
+from tensortap.pipeline.lanes import REFUSALS, Lane, layer_failed
 from tensortap.pipeline.pieces import Piece, gather
 from tensortap.pipeline.precision import Precision, Rounding
-from tensortap.pipeline.program import Program, Read, Step, Write
+from tensortap.pipeline.program import Program, Read, Step, body_argument
 from tensortap.pipeline.sources import Source, read_weight
 
 
@@ -41,12 +43,21 @@ class Findings(Generic[R]):
         """Merge the findings of tasks, which must come in block order."""
         total = cls()
         for part in parts:
-            for name, record in part.records.items():
-                earlier = total.records.get(name)
-                total.records[name] = record if earlier is None else earlier.merge(record)
-            for layer, seconds in part.seconds.items():
-                total.seconds[layer] = total.seconds.get(layer, 0.0) + seconds
+            total.update(part)
         return total
+
+    def update(self, following: Self) -> None:
+        for name, record in following.records.items():
+            self.add(name, record)
+        for layer, seconds in following.seconds.items():
+            self.add_seconds(layer, seconds)
+
+    def add(self, name: str, record: R) -> None:
+        earlier = self.records.get(name)
+        self.records[name] = record if earlier is None else earlier.merge(record)
+
+    def add_seconds(self, layer: str, seconds: float) -> None:
+        self.seconds[layer] = self.seconds.get(layer, 0.0) + seconds
 
 
 class Outcome(NamedTuple, Generic[R]):
@@ -62,87 +73,118 @@ def run_program(
     imports: Mapping[str, Sequence[Piece]],
 ) -> Outcome[R]:
     """Run every step in each precision. Nothing that this is given is ever written to."""
-    held, findings = dict(imports), Findings[R]()
-    lanes = [_Lane(number, precision, held, sources) for number, precision in enumerate(precisions)]
+    held = dict(imports)
     for name in program.inputs:
         whole = Block.whole(sources[name].type.shape)
         values = contiguous(sources[name].read(whole), compute_dtype(sources[name].type.dtype))
-        held[name] = [Piece(whole, (values,) * len(lanes))]
+        held[name] = [Piece(whole, (values,) * len(precisions))]
+    observer = _Observer(taps)
     with np.errstate(all="ignore"):  # overflow and NaN are findings here, not faults
+        _Frame(precisions, sources, held, observer).run(program)
+    return Outcome(observer.findings, {name: held[name][0] for name in program.exports})
+
+
+class _Observer(Generic[R]):
+    """Inside a loop it taps a tensor one trip late, since only then is the last trip known."""
+
+    def __init__(self, taps: Mapping[str, Tap[R]], looping: bool = False) -> None:
+        self.taps, self.looping = taps, looping
+        self.findings = Findings[R]()
+        self._latest: dict[str, tuple[Piece, tuple[DType, ...]]] = {}
+
+    def see(self, name: str, piece: Piece, stored: tuple[DType, ...]) -> None:
+        if name in self._latest:
+            earlier, stored = self._latest[name]
+            self.findings.add(name, self.taps[name](earlier._replace(final=False), stored))
+        if self.looping:
+            self._latest[name] = piece, stored
+        else:
+            self.findings.add(name, self.taps[name](piece, stored))
+
+    def absorb(self, inner: Self) -> None:
+        """Take over what was seen inside a control layer, once that has run to its end."""
+        for name in inner._latest.keys() & self._latest.keys():
+            earlier, stored = self._latest.pop(name)
+            self.findings.add(name, self.taps[name](earlier._replace(final=False), stored))
+        self.findings.update(inner.findings)
+        for name, latest in inner._latest.items():
+            self.see(name, *latest)
+
+
+class _Frame(Generic[R]):
+    """The tensors of one program, or of one trip through a body."""
+
+    def __init__(
+        self,
+        precisions: Sequence[Precision],
+        sources: Mapping[str, Source],
+        held: dict[str, Sequence[Piece]],
+        observer: _Observer[R],
+    ) -> None:
+        self.precisions, self.sources, self.held, self.observer = precisions, sources, held, observer
+        self.lanes = [Lane(at, precision, held, sources) for at, precision in enumerate(precisions)]
+
+    def run(self, program: Program) -> None:
         for step in program.steps:
-            _run_step(step, lanes, taps, held, findings)
+            self._hold(step, self._control(step) if step.bodies else self._compute(step))
             for name in step.frees:
-                del held[name]
-    return Outcome(findings, {name: held[name][0] for name in program.exports})
+                del self.held[name]
 
+    def _compute(self, step: Step) -> Iterable[Lanes]:
+        results, seconds = zip(*(lane.compute(step) for lane in self.lanes), strict=True)
+        self.observer.findings.add_seconds(step.layer, sum(seconds))
+        return zip(*results, strict=True)
 
-def _run_step(
-    step: Step,
-    lanes: Sequence["_Lane"],
-    taps: Mapping[str, Tap[R]],
-    held: dict[str, Sequence[Piece]],
-    findings: Findings[R],
-) -> None:
-    results, seconds = zip(*(lane.compute(step) for lane in lanes), strict=True)
-    findings.seconds[step.layer] = findings.seconds.get(step.layer, 0.0) + sum(seconds)
-    for write, values in zip(filter(None, step.writes), zip(*results, strict=True), strict=True):
-        piece = Piece(write.block or Block.whole(values[0].shape), values)
-        held[write.name] = [piece]
-        if tap := taps.get(write.name):
-            stored = tuple(write.stored_type(step.layer, lane.precision) for lane in lanes)
-            findings.records[write.name] = tap(piece, stored)
+    def _hold(self, step: Step, outputs: Iterable[Lanes]) -> None:
+        for write, values in zip(filter(None, step.writes), outputs, strict=True):
+            piece = Piece(write.block or Block.whole(values[0].shape), values)
+            self.held[write.name] = [piece]
+            if write.name in self.observer.taps:
+                stored = tuple(write.stored_type(step.layer, p) for p in self.precisions)
+                self.observer.see(write.name, piece, stored)
 
-
-@dataclass(slots=True)
-class _Lane:
-    """The model in one precision."""
-
-    number: int
-    precision: Precision
-    held: Mapping[str, Sequence[Piece]]
-    sources: Mapping[str, Source]
-
-    def compute(self, step: Step) -> tuple[list[Array], float]:
-        """The step's outputs as stored, and the seconds that its kernel took."""
-        layer = step.layer
-        arguments = [self._read(layer, r) if isinstance(r, Read) else r for r in step.reads]
-        start = time.perf_counter()
+    def _control(self, step: Step) -> list[Lanes]:
+        repeats = len(step.bodies) == 1  # an If has two bodies, and runs one of them once
+        inner = _Observer(self.observer.taps, self.observer.looping or repeats)
         try:
-            results = zip(step.writes, as_outputs(step.function(*arguments)), strict=False)
-            outputs = [(write, _as_planned(value, write)) for write, value in results if write]
-        except (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError) as error:
-            raise UserError(
-                f"Layer {layer!r} cannot be computed: {str(error).rstrip('.')}.\n"
-                "Check that the inputs' shapes and values are ones that the model supports."
-            ) from error
-        seconds = time.perf_counter() - start
-        return [self._store(layer, write, value, arguments) for write, value in outputs], seconds
+            outputs = self._run_bodies(step, inner)
+            self.observer.absorb(inner)
+        except LanesDiverged:
+            alone = [self._alone(lane)._run_bodies(step, _Observer({})) for lane in self.lanes]
+            outputs = [tuple(value for (value,) in values) for values in zip(*alone, strict=True)]
+        return [
+            tuple(
+                lane.store(step.layer, write, contiguous(x, compute_dtype(write.dtype)), [x])
+                for lane, x in zip(self.lanes, values, strict=True)
+            )
+            for write, values in zip(step.writes, outputs, strict=False)
+            if write
+        ]
 
-    def _rounding(self, layer: str, access: Read | Write) -> Rounding | None:
-        return self.precision.rounding(layer, access.dtype) if access.rounds else None
+    def _run_bodies(self, step: Step, observer: _Observer[R]) -> list[Lanes]:
+        outside = {name: self.held[name] for name in step.captured() if name in self.held}
 
-    def _read(self, layer: str, read: Read) -> Array:
-        rounding = self._rounding(layer, read)
-        if read.name not in self.held:
-            return read_weight(self.sources[read.name], read.block, rounding)
-        lane = 0 if self.precision.local and not read.own else self.number
-        value = gather(self.held[read.name], read.block, lane)
-        stored_low = read.writer is not None and read.writer not in self.precision.keep
-        already_rounded = stored_low and lane == self.number
-        return value if rounding is None or already_rounded else rounding.copied(value)
+        def run_body(number: int, arguments: Sequence[Lanes]) -> list[Lanes]:
+            body, held = step.bodies[number], dict(outside)
+            for at, values in enumerate(arguments):
+                held[body_argument(at)] = [Piece(Block.whole(values[0].shape), values)]
+            _Frame(self.precisions, self.sources, held, observer).run(body)
+            return [held[name][0].lanes for name in body.exports]
 
-    def _store(
-        self, layer: str, write: Write, value: Array, arguments: Sequence[Array | None]
-    ) -> Array:
-        rounding = self._rounding(layer, write)
-        if rounding is None:
-            return value
-        borrowed = any(x is not None and np.may_share_memory(value, x) for x in arguments)
-        owned = value.flags.writeable and not borrowed
-        return rounding.in_place(value) if owned else rounding.copied(value)
+        def lanes_of(read: Read | Array) -> Lanes:
+            return tuple(x.read(step.layer, read) if isinstance(read, Read) else read for x in self.lanes)
 
+        arguments = (None if read is None else lanes_of(read) for read in step.reads)
+        try:
+            return list(step.function(run_body, len(self.lanes), *arguments))
+        except REFUSALS as error:
+            raise layer_failed(step.layer, error) from error
 
-def _as_planned(value: Array, write: Write) -> Array:
-    if write.block is not None and value.shape != write.block.shape:
-        raise ValueError(f"it gave the shape {dims(value.shape)}, not {dims(write.block.shape)}")
-    return contiguous(value, compute_dtype(write.dtype))
+    def _alone(self, lane: Lane) -> "_Frame[R]":
+        """This frame in one precision. A local precision follows float32, from which it reads."""
+        at = 0 if lane.precision.local else lane.number
+        held: dict[str, Sequence[Piece]] = {
+            name: [Piece(piece.block, (piece.lanes[at],)) for piece in pieces]
+            for name, pieces in self.held.items()
+        }
+        return _Frame([self.precisions[at]], self.sources, held, self.observer)

@@ -81,7 +81,7 @@ class _Lowering(Generic[R]):
 
     def add_stage(self, number: int) -> None:
         programs, slots = self.plan.stages[number], self.plan.slots
-        written = [write.name for step in programs[0].steps for write in step.writes if write]
+        written = [write.name for _, write in programs[0].writes()]
         annotations = {
             "tensortap_buffers": {name: slots[name].buffer for name in written if name in slots},
             "tensortap_live": {name: slots[name].live for name in written if name in slots},

@@ -11,10 +11,14 @@ from tensortap.ops.tensors import Array
 
 
 class Piece(NamedTuple):
-    """One block of a tensor: its values in each of the precisions that run in step."""
+    """One block of a tensor: its values in each of the precisions that run in step.
+
+    `final` is False for the trips of a loop before its last.
+    """
 
     block: Block
     lanes: tuple[Array, ...]
+    final: bool = True
 
 
 def gather(pieces: Sequence[Piece], wanted: Block | None, lane: int) -> Array:

@@ -1,6 +1,6 @@
 """What one task does: the steps of a stage over one block. It is the same in any precision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from tensortap.ops.blocks import Block
@@ -35,13 +35,21 @@ class Write(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One kernel call, and the tensors whose last use in this task it is."""
+    """One kernel call, and the tensors whose last use in this task it is.
+
+    A control layer's step has `bodies`, and its function decides when they run.
+    """
 
     layer: str
     function: Callable[..., Any]
     reads: tuple[Read | Array | None, ...]
     writes: tuple[Write | None, ...]
-    frees: tuple[str, ...]
+    frees: tuple[str, ...] = ()
+    bodies: tuple["Program", ...] = ()
+
+    def captured(self) -> list[str]:
+        """The tensors that its bodies read from outside."""
+        return [n for body in self.bodies for n in (*body.imports, *body.weights, *body.inputs)]
 
 
 class Program(NamedTuple):
@@ -52,3 +60,15 @@ class Program(NamedTuple):
     inputs: tuple[str, ...]
     imports: dict[str, tuple[int, ...]]
     exports: tuple[str, ...]
+
+    def writes(self) -> Iterator[tuple[str, Write]]:
+        """Each write with its layer, those inside control flow included."""
+        for step in self.steps:
+            for body in step.bodies:
+                yield from body.writes()
+            yield from ((step.layer, write) for write in step.writes if write)
+
+
+def body_argument(position: int) -> str:
+    """The name under which a body is handed an argument."""
+    return f"\0argument {position}"

@@ -9,14 +9,13 @@ from google.protobuf.message import DecodeError
 
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.onnx_weights import WeightLocator, dtype_of, in_memory
+from tensortap.pipeline.frontends.onnx_layers import LayerReader, ToSource, domain_of
+from tensortap.pipeline.frontends.onnx_rewrites import normalised
 from tensortap.pipeline.graph import Graph, Input, Layer, Node, layer_names
 from tensortap.pipeline.onnx_nodes import attribute_value
 from tensortap.pipeline.sources import FileStamp, MemorySource, Source
 
-OLDEST_OPSET = 7
 _LARGEST_FILE = 2**31 - 1  # protobuf's own limit
-
-ToSource = Callable[[onnx.TensorProto], Source]
 
 
 def load_onnx(path: Path) -> Graph:
@@ -42,57 +41,15 @@ def load_onnx(path: Path) -> Graph:
 
 
 def from_proto(model: onnx.ModelProto, to_source: ToSource = in_memory) -> Graph:
-    opsets = {_domain(entry.domain): entry.version for entry in model.opset_import}
-    newest = onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opsets.get("", newest) <= newest:
-        raise UserError(
-            f"The model has opset {opsets['']}; tensortap runs {OLDEST_OPSET} to {newest}. "
-            "Convert it with onnx.version_converter."
-        )
-    weights, protos = {}, []
-    for proto in model.graph.node:
-        if not any(proto.output):
-            raise UserError(f"Node {proto.name!r} ({proto.op_type}) has no output.")
-        if proto.op_type == "Constant" and not _domain(proto.domain):
-            weights[proto.output[0]] = _constant(proto, to_source)
-        else:
-            protos.append(proto)
-    weights |= {tensor.name: to_source(tensor) for tensor in model.graph.initializer}
-    names = layer_names([(proto.name, next(filter(None, proto.output))) for proto in protos])
+    model = normalised(model)
+    reader = LayerReader({domain_of(x.domain): x.version for x in model.opset_import}, to_source)
+    layers = reader.read(model.graph)
     return Graph(
-        inputs=tuple(_input(info) for info in model.graph.input if info.name not in weights),
+        inputs=tuple(_input(info) for info in model.graph.input if info.name not in reader.weights),
         outputs=tuple(info.name for info in model.graph.output),
-        layers=tuple(
-            _layer(name, proto, opsets) for name, proto in zip(names, protos, strict=True)
-        ),
-        weights=weights,
+        layers=layers,
+        weights=reader.weights,
     )
-
-
-def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
-
-
-def _layer(name: str, proto: onnx.NodeProto, opsets: dict[str, int]) -> Layer:
-    if any(attribute.HasField("g") for attribute in proto.attribute):
-        raise UserError(f"Layer {name!r} is {proto.op_type!r}; control flow is not supported.")
-    domain, outputs = _domain(proto.domain), list(proto.output)
-    while not outputs[-1]:
-        outputs.pop()
-    attributes = {attribute.name: attribute_value(attribute) for attribute in proto.attribute}
-    opset = opsets.get(domain, 1)
-    node = Node(proto.op_type, tuple(proto.input), tuple(outputs), opset, attributes, domain)
-    return Layer(name, proto.op_type, (node,), tuple(filter(None, outputs)))
-
-
-def _constant(proto: onnx.NodeProto, to_source: ToSource) -> Source:
-    for attribute in proto.attribute:
-        if attribute.name == "value":
-            return to_source(attribute.t)
-        if attribute.name.startswith(("value_float", "value_int")):
-            dtype = np.float32 if "float" in attribute.name else np.int64
-            return MemorySource(np.array(attribute_value(attribute), dtype))
-    raise UserError(f"The constant {proto.output[0]!r} is not a dense tensor of numbers.")
 
 
 def _input(info: onnx.ValueInfoProto) -> Input:

@@ -31,8 +31,8 @@ def in_memory(tensor: onnx.TensorProto) -> MemorySource:
 class WeightLocator:
     """Finds where each weight's bytes lie, which protobuf does not tell.
 
-    Any place in the file with the same bytes will do. Tensors are asked for in the file's order,
-    so each search starts where the last one ended.
+    Any place in the file with the same bytes will do. Tensors are mostly asked for in the file's
+    order, so each search starts where the last one ended.
     """
 
     file: FileStamp
@@ -47,8 +47,8 @@ class WeightLocator:
             return source
         wanted = source.array.tobytes()
         offset = self.content.find(wanted[:_PROBE_BYTES], self.searched_to)
-        if offset >= 0 and not self.content.startswith(wanted, offset):
-            offset = self.content.find(wanted, offset)
+        if offset < 0 or not self.content.startswith(wanted, offset):
+            offset = self.content.find(wanted, max(offset, 0))
         if offset < 0:
             return source
         self.searched_to = offset + len(wanted)

@@ -10,11 +10,12 @@ from tensortap.ops.blocks import Block, Split, cut
 from tensortap.ops.kernels.shape import identity
 from tensortap.ops.tensors import Array, compute_dtype
 from tensortap.pipeline.binding import Argument, Binding
+from tensortap.pipeline.flow import FLOW, bodies_of, pass_on
 from tensortap.pipeline.graph import Graph, Node
 from tensortap.pipeline.passes.exact import exact_tensors
 from tensortap.pipeline.passes.shapes import Facts
 from tensortap.pipeline.passes.stages import SplitNode, Stage
-from tensortap.pipeline.program import Program, Read, Step, Write
+from tensortap.pipeline.program import Program, Read, Step, Write, body_argument
 
 
 def write_programs(
@@ -53,17 +54,20 @@ class _Writer:
         self.blocks = {
             name: self._cut(name, member.split)
             for stage in stages
-            for member in stage.nodes
+            for member in stage.members()
             for name in filter(None, member.node.outputs)
         }
 
     def program(self, stage: Stage, number: int, exports: tuple[str, ...]) -> Program:
-        steps = [self._step(member, number) for member in stage.nodes]
+        return self._link([self._step(member, number) for member in stage.nodes], exports)
+
+    def _link(self, steps: list[Step], exports: tuple[str, ...]) -> Program:
+        """Work out what the steps take from outside, and when each of their tensors is freed."""
         local = {write.name for step in steps for write in step.writes if write}
         last_use: dict[str, int] = {}
         imports = defaultdict[str, set[int]](set)
         for index, step in enumerate(steps):
-            for access in (*step.reads, *step.writes):
+            for access in (*step.reads, *map(self._whole, step.captured()), *step.writes):
                 if isinstance(access, Read | Write):
                     last_use[access.name] = index
                     if access.name in self.blocks and access.name not in local:
@@ -87,11 +91,31 @@ class _Writer:
             else None
             for name in node.outputs
         )
+        if member.bodies:
+            return self._control(member, writes)
+        if node.domain == FLOW:
+            handed = [(body_argument(at), self.facts.dtypes[n]) for at, n in enumerate(node.outputs)]
+            entered = tuple(Read(name, None, dtype, True) for name, dtype in handed)
+            return Step(layer, binding.function, entered, writes)
         if self.facts.is_folded(node) and self._needs_no_kernel(node):
-            return Step(layer, identity, (self._literal(node.outputs[0]),), writes, ())
+            return Step(layer, identity, (self._literal(node.outputs[0]),), writes)
         pairs = enumerate(itertools.zip_longest(binding.arguments, member.needs[number]))
         reads = tuple(self._read(member, position, *pair) for position, pair in pairs)
-        return Step(layer, binding.function, reads, writes, ())
+        return Step(layer, binding.function, reads, writes)
+
+    def _control(self, member: SplitNode, writes: tuple[Write | None, ...]) -> Step:
+        node, layer, programs = member.node, member.layer.name, []
+        for body, stage in zip(bodies_of(node), member.bodies, strict=True):
+            results = tuple(self._whole(node.inputs[at]) for at in body.results)
+            leaving = tuple(Write(f"\0result {at}", None, r.dtype, False) for at, r in enumerate(results))
+            steps = [*(self._step(inner, 0) for inner in stage.nodes), Step(layer, pass_on, results, leaving)]
+            programs.append(self._link(steps, tuple(write.name for write in leaving)))
+        arguments = node.inputs[: bodies_of(node)[0].results.start]
+        reads = tuple(self._whole(name) if name else None for name in arguments)
+        return Step(layer, self.bindings[node].function, reads, writes, bodies=tuple(programs))
+
+    def _whole(self, name: str) -> Read:
+        return Read(name, self._cut(name, ())[0], self.facts.dtypes[name], rounds=False)
 
     def _needs_no_kernel(self, node: Node) -> bool:
         """True of a Shape, whose input would otherwise be gathered only to be measured."""

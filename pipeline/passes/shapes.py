@@ -10,6 +10,8 @@ from onnx import helper, numpy_helper
 from tensortap.ops.tensors import Array, DType, Shape, TensorType, compute_dtype
 from tensortap.pipeline.binding import Binding, as_outputs
 from tensortap.pipeline.errors import UserError, dims
+from tensortap.pipeline.flow import FLOW, scopes
+from tensortap.pipeline.lanes import REFUSALS
 from tensortap.pipeline.graph import Graph, Layer, Node
 from tensortap.pipeline.onnx_nodes import schema_of, to_proto
 from tensortap.pipeline.sources import SMALL_VALUES, small_value
@@ -62,22 +64,16 @@ def infer_facts(
         inference.facts.static.add(name)
         if (value := small_value(source)) is not None:
             inference.facts.values[name] = value
+    in_bodies = scopes(graph)
     for layer, node in graph.nodes():
         try:
-            inference.infer(node, bindings[node])
-            inference.fold(node, bindings[node])
+            inference.visit(node, bindings[node], layer in in_bodies)
         except _REFUSALS as error:
             raise UserError(_does_not_fit(layer, node, inference.facts, inputs, error)) from None
     return inference.facts
 
 
-_REFUSALS = (
-    onnx.shape_inference.InferenceError,
-    onnx.checker.ValidationError,
-    IndexError,
-    TypeError,
-    ValueError,
-)
+_REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, *REFUSALS)
 
 
 class _Inference:
@@ -90,30 +86,37 @@ class _Inference:
         self.facts.dtypes[name] = dtype
         if shape is not None:
             self.facts.shapes[name] = shape
-        code = helper.np_dtype_to_tensor_dtype(dtype)
-        self.protos[name] = helper.make_tensor_type_proto(code, shape)
+        self.protos[name] = _type_proto(dtype, shape)
 
-    def infer(self, node: Node, binding: Binding) -> None:
+    def visit(self, node: Node, binding: Binding, in_body: bool) -> None:
+        """A node in a body is told only types: a branch that is not taken need not fit the shapes."""
+        names = [name for _, name in binding.tensors()]
         if binding.types is None:
-            self._infer_by_schema(node)
-            return
-        for name, kind in zip(
-            node.outputs, binding.types(*self.facts.operands(binding)), strict=False
-        ):
-            if name:
-                self.declare(name, kind)
+            self._infer_by_schema(node, in_body)
+        else:
+            facts = Facts(self.facts.dtypes) if in_body else self.facts
+            for name, kind in zip(node.outputs, binding.types(*facts.operands(binding)), strict=False):
+                if name:
+                    self.declare(name, kind)
+        repeatable = node.domain != FLOW and not node.op.startswith(_RANDOM)
+        if node.op in _READS_ONLY_THE_SHAPE or (repeatable and self.facts.static.issuperset(names)):
+            self.facts.static.update(filter(None, node.outputs))
+            if not in_body:
+                self._fold(node, binding, names)
 
-    def _infer_by_schema(self, node: Node) -> None:
+    def _infer_by_schema(self, node: Node, in_body: bool) -> None:
         node = replace(node, opset=max(node.opset, _CORRECTED_IN.get(node.op, 0)))
         schema, facts = schema_of(node), self.facts
         if schema is None:
             raise ValueError(f"ONNX has no such operator in opset {node.opset}")
         names = list(filter(None, node.inputs))
+        types = {n: _type_proto(facts.dtypes[n], None) if in_body else self.protos[n] for n in names}
+        known = [] if in_body else [name for name in names if name in facts.values]
         inferred = onnx.shape_inference.infer_node_outputs(
             schema,
             to_proto(node, schema),
-            {name: self.protos[name] for name in names},
-            {n: numpy_helper.from_array(facts.values[n], n) for n in names if n in facts.values},
+            types,
+            {name: numpy_helper.from_array(facts.values[name], name) for name in known},
             opset_imports=[helper.make_opsetid(node.domain, node.opset)],
         )
         for name in filter(None, node.outputs):
@@ -127,16 +130,10 @@ class _Inference:
                 if min(shape, default=0) < 0:
                     raise ValueError(f"its output would have the shape {dims(shape)}")
 
-    def fold(self, node: Node, binding: Binding) -> None:
-        facts = self.facts
-        names, outputs = [name for _, name in binding.tensors()], list(filter(None, node.outputs))
+    def _fold(self, node: Node, binding: Binding, names: list[str]) -> None:
+        facts, outputs, known = self.facts, list(filter(None, node.outputs)), self.facts.values
         if node.op in _READS_ONLY_THE_SHAPE and names[0] in facts.shapes:
             known = {names[0]: np.broadcast_to(0, facts.shapes[names[0]])}
-        elif facts.static.issuperset(names) and not node.op.startswith(_RANDOM):
-            known = facts.values
-        else:
-            return
-        facts.static.update(outputs)
         small = all(n in facts.shapes and facts.type_of(n).size <= SMALL_VALUES for n in outputs)
         if not (small and all(name in known for name in names)):
             return
@@ -146,6 +143,10 @@ class _Inference:
             for name, value in zip(node.outputs, results, strict=False):
                 if name:
                     facts.values[name] = np.asarray(value, facts.dtypes[name])
+
+
+def _type_proto(dtype: DType, shape: Shape | None) -> onnx.TypeProto:
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
 
 
 def _widened(value: Array) -> Array:

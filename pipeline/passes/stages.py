@@ -1,13 +1,15 @@
 """Chooses each node's split, and groups consecutive nodes that share one into stages."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tensortap.ops.blocks import Block, Split, cut, splits
 from tensortap.ops.rules import Needs
 from tensortap.pipeline.binding import Binding
+from tensortap.pipeline.flow import Body, bodies_of, scopes
 from tensortap.pipeline.graph import Graph, Layer, Node
 from tensortap.pipeline.passes.shapes import Facts
 
@@ -30,6 +32,7 @@ class SplitNode:
     node: Node
     split: Split
     needs: tuple[Needs, ...]
+    bodies: tuple["Stage", ...] = ()
 
 
 @dataclass(slots=True)
@@ -40,6 +43,13 @@ class Stage:
     nodes: list[SplitNode] = field(default_factory=list)
     blocks: dict[str, list[Block]] = field(default_factory=dict)
 
+    def members(self) -> Iterator[SplitNode]:
+        """Its nodes, and those of their bodies."""
+        for member in self.nodes:
+            for body in member.bodies:
+                yield from body.members()
+            yield member
+
 
 def form_stages(
     graph: Graph, bindings: Mapping[Node, Binding], facts: Facts, parallelism: Parallelism
@@ -47,8 +57,13 @@ def form_stages(
     """Folded nodes run first, in a stage of their own, so that they never break a run of layers."""
     folded = Stage(1)
     stages: list[Stage] = []
+    homes, bodies = scopes(graph), defaultdict[Body, Stage](lambda: Stage(1))
     for layer, node in graph.nodes():
-        options = _Options(layer, node, bindings[node], facts)
+        own_bodies = tuple(bodies[body] for body in bodies_of(node))
+        options = _Options(SplitNode(layer, node, (), ((),), own_bodies), bindings[node], facts)
+        if layer in homes:  # control flow runs whole
+            bodies[homes[layer]].nodes.append(options.whole)
+            continue
         if facts.is_folded(node):
             folded.nodes.append(options.whole)
             continue
@@ -70,14 +85,13 @@ def form_stages(
 class _Options:
     """The ways in which one node can run."""
 
-    layer: Layer
-    node: Node
+    whole: SplitNode
     binding: Binding
     facts: Facts
 
     @property
-    def whole(self) -> SplitNode:
-        return SplitNode(self.layer, self.node, (), ((),))
+    def node(self) -> Node:
+        return self.whole.node
 
     def wanted_count(self, parallelism: Parallelism) -> int:
         """About a block for each thread, and more only to bound memory."""
@@ -102,7 +116,7 @@ class _Options:
                 needs = [rule(block, *operands) for block in cut(shape, split)]
                 allowed = tuple(need for need in needs if need is not None)
                 if len(allowed) == len(needs):
-                    yield SplitNode(self.layer, self.node, split, allowed)
+                    yield replace(self.whole, split=split, needs=allowed)
 
     def joining(self, stage: Stage, own: SplitNode) -> SplitNode | None:
         """The split with which the node can run in the stage's tasks, and lose no parallelism."""
