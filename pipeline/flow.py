@@ -42,7 +42,7 @@ def bodies_of(node: Node) -> tuple[Body, ...]:
 
 
 def scopes(graph: Graph) -> dict[Layer, Body]:
-    """The body of each layer that is in one. A layer that a pass added goes where its inputs are."""
+    """The body of each layer that is in one. One that a pass added follows its inputs."""
     homes = {
         name: body for _, node in graph.nodes() for body in bodies_of(node) for name in body.tensors
     }
@@ -90,7 +90,12 @@ def _if(outputs: int, run: RunBody, width: int, condition: Lanes) -> list[Lanes]
 
 
 def _loop(
-    outputs: int, run: RunBody, width: int, count: Lanes | None, going: Lanes | None, *initial: Lanes
+    outputs: int,
+    run: RunBody,
+    width: int,
+    count: Lanes | None,
+    going: Lanes | None,
+    *initial: Lanes,
 ) -> list[Lanes]:
     trips = MOST_TRIPS + 1 if count is None else _agreed(count)
     if going is None and trips > MOST_TRIPS:
@@ -104,7 +109,9 @@ def _loop(
         condition, *results = run(0, [(np.array(trip, np.int64),) * width, condition, *state])
         state = results[: len(state)]
         collected.append(results[len(state) :])
-    return state + [_stacked([t[at] for t in collected], 0, width) for at in range(outputs - len(state))]
+    return state + [
+        _stacked([t[at] for t in collected], 0, width) for at in range(outputs - len(state))
+    ]
 
 
 _TOO_LONG = f"it passes the limit of {MOST_TRIPS:,} trips"
@@ -127,7 +134,9 @@ def _scan(
     state, collected = list(inputs[:-num_scan_inputs]), []
     scanned = [
         [
-            np.moveaxis(x, scan_input_axes[at] if scan_input_axes else 0, 0)[order(scan_input_directions, at)]
+            np.moveaxis(x, scan_input_axes[at] if scan_input_axes else 0, 0)[
+                order(scan_input_directions, at)
+            ]
             for x in lanes
         ]
         for at, lanes in enumerate(inputs[-num_scan_inputs:])

@@ -1,6 +1,5 @@
 """The one function that runs layers over a block: kernel, then rounding, then the tap."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
@@ -10,14 +9,12 @@ import numpy as np
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import contiguous
 from tensortap.ops.tensors import Array, DType, compute_dtype
-from tensortap.pipeline.binding import as_outputs
-from tensortap.pipeline.errors import UserError, dims
 from tensortap.pipeline.flow import Lanes, LanesDiverged
 from tensortap.pipeline.lanes import REFUSALS, Lane, layer_failed
-from tensortap.pipeline.pieces import Piece, gather
-from tensortap.pipeline.precision import Precision, Rounding
+from tensortap.pipeline.pieces import Piece
+from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.program import Program, Read, Step, body_argument
-from tensortap.pipeline.sources import Source, read_weight
+from tensortap.pipeline.sources import Source
 
 
 class Record(Protocol):
@@ -121,7 +118,12 @@ class _Frame(Generic[R]):
         held: dict[str, Sequence[Piece]],
         observer: _Observer[R],
     ) -> None:
-        self.precisions, self.sources, self.held, self.observer = precisions, sources, held, observer
+        self.precisions, self.sources, self.held, self.observer = (
+            precisions,
+            sources,
+            held,
+            observer,
+        )
         self.lanes = [Lane(at, precision, held, sources) for at, precision in enumerate(precisions)]
 
     def run(self, program: Program) -> None:
@@ -172,7 +174,9 @@ class _Frame(Generic[R]):
             return [held[name][0].lanes for name in body.exports]
 
         def lanes_of(read: Read | Array) -> Lanes:
-            return tuple(x.read(step.layer, read) if isinstance(read, Read) else read for x in self.lanes)
+            return tuple(
+                x.read(step.layer, read) if isinstance(read, Read) else read for x in self.lanes
+            )
 
         arguments = (None if read is None else lanes_of(read) for read in step.reads)
         try:

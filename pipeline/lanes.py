@@ -1,8 +1,7 @@
 """The model in one precision: how a step's inputs are read and its outputs are stored."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,7 +56,9 @@ class Lane:
         already_rounded = stored_low and lane == self.number
         return value if rounding is None or already_rounded else rounding.copied(value)
 
-    def store(self, layer: str, write: Write, value: Array, shared: Sequence[Array | None]) -> Array:
+    def store(
+        self, layer: str, write: Write, value: Array, shared: Sequence[Array | None]
+    ) -> Array:
         """Round in place, unless the value is a view of one of the `shared` arrays."""
         rounding = self._rounding(layer, write)
         if rounding is None:

@@ -1,19 +1,16 @@
 """The ONNX frontend. Each node becomes a layer, and each Constant a weight."""
 
-from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.frontends.onnx_weights import WeightLocator, dtype_of, in_memory
 from tensortap.pipeline.frontends.onnx_layers import LayerReader, ToSource, domain_of
 from tensortap.pipeline.frontends.onnx_rewrites import normalised
-from tensortap.pipeline.graph import Graph, Input, Layer, Node, layer_names
-from tensortap.pipeline.onnx_nodes import attribute_value
-from tensortap.pipeline.sources import FileStamp, MemorySource, Source
+from tensortap.pipeline.frontends.onnx_weights import WeightLocator, dtype_of, in_memory
+from tensortap.pipeline.graph import Graph, Input
+from tensortap.pipeline.sources import FileStamp
 
 _LARGEST_FILE = 2**31 - 1  # protobuf's own limit
 

@@ -32,7 +32,7 @@ def subgraphs(proto: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 class LayerReader:
-    """Each Constant becomes a weight. A name that two bodies both use gets a number in the second."""
+    """Each Constant becomes a weight. A name that a body repeats gets a number."""
 
     def __init__(self, opsets: Mapping[str, int], to_source: ToSource) -> None:
         self.opsets, self.to_source = opsets, to_source
@@ -52,7 +52,9 @@ class LayerReader:
         for proto in _in_order(graph.node):
             if not any(proto.output):
                 raise UserError(f"Node {proto.name!r} ({proto.op_type}) has no output.")
-            inputs, outputs = ([names.get(n, n) for n in side] for side in (proto.input, proto.output))
+            inputs, outputs = (
+                [names.get(n, n) for n in side] for side in (proto.input, proto.output)
+            )
             domain = domain_of(proto.domain)
             if proto.op_type == "Constant" and not domain:
                 self.weights[outputs[0]] = self._constant(proto)
@@ -73,7 +75,9 @@ class LayerReader:
     def _control(self, label: str, node: Node, outer: Names, depth: int) -> Node:
         attributes, inputs, first = dict(node.attributes), list(node.inputs), len(self._layers)
         graphs = [attributes.pop(key, None) for key in _BODIES.get(node.op, ("",))]
-        if not all(isinstance(g, onnx.GraphProto) for g in graphs) or (node.op == "Scan" and node.opset < 9):
+        if not all(isinstance(g, onnx.GraphProto) for g in graphs) or (
+            node.op == "Scan" and node.opset < 9
+        ):
             raise UserError(f"Layer {label!r} is a form of {node.op!r} that is not supported.")
         bodies = []
         for graph in graphs:
@@ -87,7 +91,9 @@ class LayerReader:
                 self._add(f"{label}/inputs", f"{node.op}Inputs", entry)
             self._read_graph(graph, names, depth + 1)
             written = frozenset(names.maps[0].values()).difference(self.weights)
-            bodies.append(Body(written, range(len(inputs), len(inputs) + len(graph.output)), depth + 1))
+            bodies.append(
+                Body(written, range(len(inputs), len(inputs) + len(graph.output)), depth + 1)
+            )
             inputs += [names.get(info.name, info.name) for info in graph.output]
         inner = self._layers[first:]
         own = {name for layer in inner for name in layer.outputs}
@@ -115,7 +121,11 @@ class LayerReader:
 def _check_arity(label: str, node: Node, body: onnx.GraphProto) -> None:
     given = len(node.inputs) if node.op != "If" else len(node.inputs) - 1
     results = len(body.output) - (node.op == "Loop")
-    if given != len(body.input) or results < len(node.outputs) or not all(x.name for x in body.input):
+    if (
+        given != len(body.input)
+        or results < len(node.outputs)
+        or not all(x.name for x in body.input)
+    ):
         raise UserError(f"The body of layer {label!r} does not fit its inputs and outputs.")
 
 

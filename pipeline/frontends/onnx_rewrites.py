@@ -11,7 +11,12 @@ from tensortap.pipeline.frontends.onnx_layers import domain_of, subgraphs
 OLDEST_OPSET = 7
 MOST_NODES = 500_000
 
-_FAILURES = (RuntimeError, ValueError, onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
+_FAILURES = (
+    RuntimeError,
+    ValueError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+)
 Call = tuple[str, str, str]
 
 
@@ -21,7 +26,9 @@ def normalised(model: onnx.ModelProto) -> onnx.ModelProto:
     newest = onnx.defs.onnx_opset_version()
     opset = next((x.version for x in model.opset_import if not domain_of(x.domain)), newest)
     if opset > newest:
-        raise UserError(f"The model has opset {opset}, and onnx knows up to {newest}. Upgrade onnx.")
+        raise UserError(
+            f"The model has opset {opset}, and onnx knows up to {newest}. Upgrade onnx."
+        )
     try:
         if model.functions:
             from onnx.inliner import inline_local_functions

@@ -94,7 +94,9 @@ class _Writer:
         if member.bodies:
             return self._control(member, writes)
         if node.domain == FLOW:
-            handed = [(body_argument(at), self.facts.dtypes[n]) for at, n in enumerate(node.outputs)]
+            handed = [
+                (body_argument(at), self.facts.dtypes[n]) for at, n in enumerate(node.outputs)
+            ]
             entered = tuple(Read(name, None, dtype, True) for name, dtype in handed)
             return Step(layer, binding.function, entered, writes)
         if self.facts.is_folded(node) and self._needs_no_kernel(node):
@@ -107,8 +109,13 @@ class _Writer:
         node, layer, programs = member.node, member.layer.name, []
         for body, stage in zip(bodies_of(node), member.bodies, strict=True):
             results = tuple(self._whole(node.inputs[at]) for at in body.results)
-            leaving = tuple(Write(f"\0result {at}", None, r.dtype, False) for at, r in enumerate(results))
-            steps = [*(self._step(inner, 0) for inner in stage.nodes), Step(layer, pass_on, results, leaving)]
+            leaving = tuple(
+                Write(f"\0result {at}", None, r.dtype, False) for at, r in enumerate(results)
+            )
+            steps = [
+                *(self._step(inner, 0) for inner in stage.nodes),
+                Step(layer, pass_on, results, leaving),
+            ]
             programs.append(self._link(steps, tuple(write.name for write in leaving)))
         arguments = node.inputs[: bodies_of(node)[0].results.start]
         reads = tuple(self._whole(name) if name else None for name in arguments)

@@ -11,8 +11,8 @@ from tensortap.ops.tensors import Array, DType, Shape, TensorType, compute_dtype
 from tensortap.pipeline.binding import Binding, as_outputs
 from tensortap.pipeline.errors import UserError, dims
 from tensortap.pipeline.flow import FLOW, scopes
-from tensortap.pipeline.lanes import REFUSALS
 from tensortap.pipeline.graph import Graph, Layer, Node
+from tensortap.pipeline.lanes import REFUSALS
 from tensortap.pipeline.onnx_nodes import schema_of, to_proto
 from tensortap.pipeline.sources import SMALL_VALUES, small_value
 
@@ -89,13 +89,15 @@ class _Inference:
         self.protos[name] = _type_proto(dtype, shape)
 
     def visit(self, node: Node, binding: Binding, in_body: bool) -> None:
-        """A node in a body is told only types: a branch that is not taken need not fit the shapes."""
+        """A node in a body is told only types: an untaken branch need not fit the shapes."""
         names = [name for _, name in binding.tensors()]
         if binding.types is None:
             self._infer_by_schema(node, in_body)
         else:
             facts = Facts(self.facts.dtypes) if in_body else self.facts
-            for name, kind in zip(node.outputs, binding.types(*facts.operands(binding)), strict=False):
+            for name, kind in zip(
+                node.outputs, binding.types(*facts.operands(binding)), strict=False
+            ):
                 if name:
                     self.declare(name, kind)
         repeatable = node.domain != FLOW and not node.op.startswith(_RANDOM)
@@ -110,7 +112,9 @@ class _Inference:
         if schema is None:
             raise ValueError(f"ONNX has no such operator in opset {node.opset}")
         names = list(filter(None, node.inputs))
-        types = {n: _type_proto(facts.dtypes[n], None) if in_body else self.protos[n] for n in names}
+        types = {
+            n: _type_proto(facts.dtypes[n], None) if in_body else self.protos[n] for n in names
+        }
         known = [] if in_body else [name for name in names if name in facts.values]
         inferred = onnx.shape_inference.infer_node_outputs(
             schema,

@@ -18,7 +18,9 @@ X = normal(4, 3)
 
 
 def body(nodes, outputs, **inputs):
-    typed = [helper.make_tensor_value_info(n, t, None if t == FLOAT else []) for n, t in inputs.items()]
+    typed = [
+        helper.make_tensor_value_info(n, t, None if t == FLOAT else []) for n, t in inputs.items()
+    ]
     results = [helper.make_empty_tensor_value_info(name) for name in outputs.split()]
     return helper.make_graph(nodes, "body", typed, results)
 
@@ -55,10 +57,17 @@ def looping(count="count", going="go"):
 
 
 def scanning():
-    step = body([node("Add", "sum row", "next"), node("Neg", "next", "out")], "next out", sum=FLOAT, row=FLOAT)
+    step = body(
+        [node("Add", "sum row", "next"), node("Neg", "next", "out")],
+        "next out",
+        sum=FLOAT,
+        row=FLOAT,
+    )
     layout = {"scan_input_axes": [1], "scan_input_directions": [1], "scan_output_axes": [-1]}
     layout |= {"scan_output_directions": [1], "num_scan_inputs": 1}
-    return build([node("Scan", "zero x", "y all", body=step, **layout)], {"x": X}, {"zero": X[:, 0]})
+    return build(
+        [node("Scan", "zero x", "y all", body=step, **layout)], {"x": X}, {"zero": X[:, 0]}
+    )
 
 
 def profiled(model, feeds, folder, **options):
@@ -104,7 +113,10 @@ def test_layers_in_a_body_round_and_can_be_kept(tmp_path):
 
 
 def test_precisions_that_take_different_branches():
-    feeds, precisions = {"x": np.full((4, 3), 1.0001, np.float32)}, [Precision(), Precision.named("fp16")]
+    feeds, precisions = (
+        {"x": np.full((4, 3), 1.0001, np.float32)},
+        [Precision(), Precision.named("fp16")],
+    )
     model = branching(1)
     model.graph.initializer[0].CopyFrom(build([], {}, {"w": X}, ["w"]).graph.initializer[0])
     plan = plan_of(model, feeds)
@@ -132,7 +144,9 @@ def with_functions(levels, calls):
     for level in range(levels + 1):
         op = {"op": f"f{level - 1}", "domain": "local"} if level else {"op": "Sin"}
         nodes = [node(inputs=a, outputs=b, **op) for a, b in itertools.pairwise(names)]
-        model.functions.append(helper.make_function("local", f"f{level}", ["in"], ["out"], nodes, opsets))
+        model.functions.append(
+            helper.make_function("local", f"f{level}", ["in"], ["out"], nodes, opsets)
+        )
     return model
 
 
@@ -157,7 +171,9 @@ def test_unsorted_nodes_run_and_a_cycle_is_refused(tmp_path):
     model = looping()
     expected = profiled(model, {"x": X}, tmp_path)[0].tensor("y")
     model.graph.node.reverse()
-    np.testing.assert_array_equal(Profiler(saved(model, tmp_path)).run({"x": X}).tensor("y"), expected)
+    np.testing.assert_array_equal(
+        Profiler(saved(model, tmp_path)).run({"x": X}).tensor("y"), expected
+    )
     with pytest.raises(UserError, match="cycle"):
         Profiler(saved(build([node("Add", "x b", "a"), node("Neg", "a", "b")], {"x": X}), tmp_path))
 
