@@ -11,5 +11,7 @@ for _family in pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}."):
 
 
 def find_kernel(domain: str, name: str, opset: int) -> Kernel | None:
-    candidates = (kernel for kernel in KERNELS.get((domain, name), ()) if kernel.since <= opset)
+    """Of two kernels for the same opset, the one registered later wins."""
+    newest_first = reversed(KERNELS.get((domain, name), ()))
+    candidates = (kernel for kernel in newest_first if kernel.since <= opset)
     return max(candidates, key=lambda kernel: kernel.since, default=None)

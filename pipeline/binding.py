@@ -12,10 +12,11 @@ from tensortap.ops.registry import OUTPUT_COUNT, Kernel
 from tensortap.ops.rules import Rule, TypeRule
 from tensortap.ops.tensors import Array
 from tensortap.pipeline import flow
-from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.fallback import ReferenceKernel
 from tensortap.pipeline.graph import Graph, Node
 from tensortap.pipeline.onnx_nodes import schema_of
+from tensortap.pipeline.plugins import load_installed_plugins
 
 # A tensor's name, an attribute's value, or None for an omitted input.
 Argument = str | Array | None
@@ -38,18 +39,22 @@ class Binding:
 
 def bind_graph(graph: Graph) -> dict[Node, Binding]:
     """Bind every node, or name all the operators that cannot be run."""
+    load_installed_plugins()
     bindings, unknown = {}, dict[str, str]()
     for layer, node in graph.nodes():
         if binding := bind(node):
             bindings[node] = binding
         else:
             label = f"{node.domain}.{node.op}" if node.domain else node.op
-            unknown.setdefault(f"{label!r} (opset {node.opset})", layer.name)
+            form = ""
+            if find_kernel(node.domain, node.op, node.opset):
+                form = f", with {len(node.outputs)} output(s) and the attributes {listing(node.attributes)}"
+            unknown.setdefault(f"{label!r} (opset {node.opset}{form})", layer.name)
     if unknown:
         lines = (f"  {label}, first in layer {layer!r}" for label, layer in unknown.items())
         raise UserError(
             "\n".join(["The model has operators that tensortap does not know:", *lines])
-            + "\nExport it with standard ONNX operators only."
+            + "\nRegister each with tensortap.register_op, and pass that module with --plugin."
         )
     return bindings
 

@@ -17,6 +17,7 @@ from tensortap.pipeline.summary import Summary, summarise
 from tensortap.pipeline.taps import ProfileTap, dump_taps
 from tensortap.workflows.dumps import dated_store, dump_asked_by_environment, matching_tensors
 from tensortap.workflows.feeds import resolve_feeds
+from tensortap.workflows.limits import checked_blocks, parse_size
 from tensortap.workflows.model import Model
 from tensortap.workflows.placement import check_counts, open_executor
 from tensortap.workflows.run import Run
@@ -44,16 +45,16 @@ class Profiler:
         keep_fp32: str | Iterable[str] = (),
         mem_reuse: bool = True,
         blocks: int | None = None,
+        memory_limit: int | str | None = None,
         threads: int | None = None,
         workers: int | None = None,
         dashboard: bool = False,
         scheduler: str | None = None,
         client: "Client | None" = None,
     ) -> None:
-        check_counts(blocks=blocks)
+        self._blocks, self._memory_limit = checked_blocks(blocks), parse_size(memory_limit)
         self._model = Model(model, target, mem_reuse)
         self._precision = self._model.precision(precision, overflow, _names(keep_fp32))
-        self._blocks = blocks
         self._executor = open_executor(threads, workers, scheduler, client, dashboard)
 
     @property
@@ -74,7 +75,8 @@ class Profiler:
     ) -> Run:
         """Profile one set of inputs. With `dump` left as None, the environment decides."""
         feeds = resolve_feeds(self._model.graph.inputs, inputs or {}, shapes or {}, fill, seed)
-        plan = self._model.plan(feeds, Parallelism(self._executor.thread_count(), self._blocks))
+        threads = self._executor.thread_count()
+        plan = self._model.plan(feeds, Parallelism(threads, self._blocks, self._memory_limit))
         dumped = matching_tensors(plan, _names(dump_only))
         if not dumped and (dump_asked_by_environment() if dump is None else dump):
             dumped = plan.slots

@@ -13,6 +13,7 @@ from tensortap.pipeline.flow import Body, bodies_of, scopes
 from tensortap.pipeline.graph import Graph, Layer, Node
 from tensortap.pipeline.passes.shapes import Facts
 
+MOST_BLOCKS = 1024
 _SMALL_BYTES = 400_000  # a node that touches less is quicker than the tasks that would split it
 _LARGE_BLOCK_BYTES = 32 << 20
 
@@ -22,6 +23,7 @@ class Parallelism(NamedTuple):
 
     threads: int
     blocks: int | None = None
+    memory_limit: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +105,8 @@ class _Options:
         )
         if read + written < _SMALL_BYTES:
             return 1
-        return parallelism.threads * math.ceil(written / parallelism.threads / _LARGE_BLOCK_BYTES)
+        rounds = math.ceil(written / parallelism.threads / _LARGE_BLOCK_BYTES)
+        return min(parallelism.threads * rounds, MOST_BLOCKS)
 
     def up_to(self, count: int) -> Iterator[SplitNode]:
         """The splits that the node's rule allows, finest first."""

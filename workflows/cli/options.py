@@ -59,6 +59,24 @@ Dashboard = Annotated[
 Scheduler = Annotated[
     str | None, _flag("Where it runs", "Run on an existing Dask cluster.", metavar="ADDRESS")
 ]
+MemoryLimit = Annotated[
+    str | None,
+    _flag("Where it runs", "Bound the plan's tensors, as 2GB. Default: this machine's memory.", metavar="SIZE"),
+]
+
+
+def _load_plugins(modules: list[str] | None) -> None:
+    for module in modules or ():
+        from tensortap.pipeline.plugins import load_plugin
+
+        load_plugin(module)
+
+
+# Its callback does the loading, so a command only has to declare it.
+Plugins = Annotated[
+    list[str] | None,
+    _flag("Inputs", "A module or .py file that registers operators. Repeatable.", "--plugin", metavar="MODULE", callback=_load_plugins),
+]
 
 Output = Annotated[
     str | None, _flag("Results", "Store the run here.", "--output", "-o", metavar="RUN.zarr")

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tensortap.pipeline.errors import RunFailed, UserError
+    from tensortap.pipeline.plugins import register_op
     from tensortap.workflows.profile import Profiler
     from tensortap.workflows.run import Run, open_run
 
-__all__ = ["Profiler", "Run", "RunFailed", "UserError", "open_run"]
+__all__ = ["Profiler", "Run", "RunFailed", "UserError", "open_run", "register_op"]
 
 # Imported on first use: the command line and the workers each need only a part.
 _HOMES = {
@@ -20,6 +21,7 @@ _HOMES = {
     "RunFailed": "pipeline.errors",
     "UserError": "pipeline.errors",
     "open_run": "workflows.run",
+    "register_op": "pipeline.plugins",
 }
 
 
