@@ -45,11 +45,7 @@ def bind_graph(graph: Graph) -> dict[Node, Binding]:
         if binding := bind(node):
             bindings[node] = binding
         else:
-            label = f"{node.domain}.{node.op}" if node.domain else node.op
-            form = ""
-            if find_kernel(node.domain, node.op, node.opset):
-                form = f", with {len(node.outputs)} output(s) and the attributes {listing(node.attributes)}"
-            unknown.setdefault(f"{label!r} (opset {node.opset}{form})", layer.name)
+            unknown.setdefault(_label(node), layer.name)
     if unknown:
         lines = (f"  {label}, first in layer {layer!r}" for label, layer in unknown.items())
         raise UserError(
@@ -75,6 +71,13 @@ def bind(node: Node) -> Binding | None:
 
 def as_outputs(result: Array | Sequence[Array]) -> Sequence[Array]:
     return result if isinstance(result, tuple) else (np.asarray(result),)
+
+
+def _label(node: Node) -> str:
+    label = f"{f'{node.domain}.{node.op}'.lstrip('.')!r} (opset {node.opset})"
+    if find_kernel(node.domain, node.op, node.opset) is None:
+        return label
+    return f"{label} with {len(node.outputs)} output(s) and attributes {listing(node.attributes)}"
 
 
 def _bind_kernel(node: Node, kernel: Kernel, arguments: list[Argument]) -> Binding:

@@ -17,7 +17,7 @@ from numpy.typing import DTypeLike
 
 from tensortap.ops import rules
 from tensortap.ops.registry import op
-from tensortap.ops.tensors import Array, DType, TensorType
+from tensortap.ops.tensors import FLOAT32, Array, DType, TensorType
 from tensortap.pipeline.errors import UserError
 
 ENTRY_POINT_GROUP = "tensortap.plugins"
@@ -47,7 +47,9 @@ def register_op(
         kernel = _UsersKernel(function)
         types = functools.partial(_types, _broadcast_shape if elementwise else shape, tuple(dtypes))
         blocks = rules.elementwise if elementwise else None
-        op(name, domain=domain, since=since, blocks=blocks, outputs=len(dtypes) or 1, types=types)(kernel)
+        op(name, domain=domain, since=since, blocks=blocks, outputs=len(dtypes) or 1, types=types)(
+            kernel
+        )
         return function
 
     return register
@@ -91,7 +93,9 @@ class _UsersKernel:
 
     def __call__(self, *inputs: Array | None, **attributes: Any) -> tuple[Array, ...]:
         try:
-            result = self.function(*(None if x is None else _frozen(x) for x in inputs), **attributes)
+            result = self.function(
+                *(None if x is None else _frozen(x) for x in inputs), **attributes
+            )
         except Exception as error:
             raise ValueError(f"{self.function.__name__} raised {_described(error)}") from error
         return tuple(map(_frozen, result if isinstance(result, tuple | list) else [result]))
@@ -121,10 +125,12 @@ def _types(
     **attributes: object,
 ) -> tuple[TensorType | DType, ...]:
     given = (x if isinstance(x, np.dtype) else x.dtype for x in inputs if x is not None)
-    outputs = tuple(map(np.dtype, dtypes or [next(given, np.float32)]))
+    outputs = tuple(np.dtype(dtype) for dtype in dtypes) or (next(given, FLOAT32),)
     if shape is None or any(isinstance(x, np.dtype) for x in inputs):
         return outputs
-    lengths = tuple(map(int, shape(*(None if x is None else x.shape for x in inputs), **attributes)))
+    lengths = tuple(
+        map(int, shape(*(None if x is None else x.shape for x in inputs), **attributes))
+    )
     return tuple(TensorType(lengths, dtype) for dtype in outputs)
 
 

@@ -19,7 +19,7 @@ from tensortap.workflows.dumps import dated_store, dump_asked_by_environment, ma
 from tensortap.workflows.feeds import resolve_feeds
 from tensortap.workflows.limits import checked_blocks, parse_size
 from tensortap.workflows.model import Model
-from tensortap.workflows.placement import check_counts, open_executor
+from tensortap.workflows.placement import open_executor
 from tensortap.workflows.run import Run
 
 if TYPE_CHECKING:
@@ -75,8 +75,8 @@ class Profiler:
     ) -> Run:
         """Profile one set of inputs. With `dump` left as None, the environment decides."""
         feeds = resolve_feeds(self._model.graph.inputs, inputs or {}, shapes or {}, fill, seed)
-        threads = self._executor.thread_count()
-        plan = self._model.plan(feeds, Parallelism(threads, self._blocks, self._memory_limit))
+        parallelism = Parallelism(self._executor.thread_count(), self._blocks, self._memory_limit)
+        plan = self._model.plan(feeds, parallelism, self._precision)
         dumped = matching_tensors(plan, _names(dump_only))
         if not dumped and (dump_asked_by_environment() if dump is None else dump):
             dumped = plan.slots

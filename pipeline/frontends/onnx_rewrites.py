@@ -21,6 +21,8 @@ Call = tuple[str, str, str]
 
 
 def normalised(model: onnx.ModelProto) -> onnx.ModelProto:
+    if not all(isinstance(name, str) for name in _names(model)):
+        raise UserError("A name in the model is not UTF-8 text. The file may be damaged.")
     if (count := _node_count(model)) > MOST_NODES:
         raise UserError(f"The model has {count:,} nodes; the limit is {MOST_NODES:,}.")
     newest = onnx.defs.onnx_opset_version()
@@ -42,6 +44,27 @@ def normalised(model: onnx.ModelProto) -> onnx.ModelProto:
             f"Export it at opset {OLDEST_OPSET} or newer, without local functions."
         ) from None
     return model
+
+
+def _names(model: onnx.ModelProto) -> Iterator[object]:
+    """Protobuf hands over a name that it cannot decode as bytes."""
+    yield from (entry.domain for entry in model.opset_import)
+    graphs, nodes = (
+        [model.graph],
+        [proto for function in model.functions for proto in function.node],
+    )
+    while graphs or nodes:
+        if graphs:
+            graph = graphs.pop()
+            yield from (
+                x.name for part in (graph.input, graph.output, graph.initializer) for x in part
+            )
+            nodes += graph.node
+        else:
+            proto = nodes.pop()
+            yield from (proto.name, proto.op_type, proto.domain, *proto.input, *proto.output)
+            yield from (attribute.name for attribute in proto.attribute)
+            graphs += subgraphs(proto)
 
 
 def _node_count(model: onnx.ModelProto) -> int:

@@ -25,7 +25,11 @@ class Peak(NamedTuple):
 
 
 def programs_within_limit(
-    graph: Graph, bindings: Mapping[Node, Binding], facts: Facts, parallelism: Parallelism, reuse: bool
+    graph: Graph,
+    bindings: Mapping[Node, Binding],
+    facts: Facts,
+    parallelism: Parallelism,
+    reuse: bool,
 ) -> list[tuple[Program, ...]]:
     limit = parallelism.memory_limit or psutil.virtual_memory().total
     count, best = parallelism.threads, None

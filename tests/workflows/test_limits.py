@@ -17,7 +17,9 @@ def chain(length, dims, op="Relu"):
 
 def test_a_limit_is_met_with_more_blocks(cli, tmp_path):
     nodes, inputs = chain(3, [64, 16_384])
-    model = saved(build([*nodes, node("ReduceMax", "t2 last", "y")], inputs, {"last": ints(1)}), tmp_path)
+    model = saved(
+        build([*nodes, node("ReduceMax", "t2 last", "y")], inputs, {"last": ints(1)}), tmp_path
+    )
     free, bounded = (
         cli("profile", model, "--threads", 2, "--json", *limit).json["tensors"]
         for limit in ([], ["--memory-limit", "3MB"])
@@ -29,7 +31,9 @@ def test_a_limit_is_met_with_more_blocks(cli, tmp_path):
 def test_a_plan_that_cannot_fit_is_refused_with_its_layer_and_bytes(cli, tmp_path):
     nodes = [node("Expand", "x shape", "wide", name="grow"), node("Softmax", "wide", "y", axis=0)]
     model = saved(build(nodes, {"x": [1]}, {"shape": ints(10**7, 10**7)}), tmp_path)
-    cli("profile", model, "-o", "run").assert_refused("layer '", ",000,000,000 bytes", "machine has")
+    cli("profile", model, "-o", "run").assert_refused(
+        "layer '", ",000,000,000 bytes", "machine has"
+    )
     cli("profile", "example:segmenter", "--memory-limit", "1MB").assert_refused("--memory-limit is")
     cli("profile", "example:segmenter", "--memory-limit", "lots").assert_refused("500MB")
     assert not (tmp_path / "run").exists()

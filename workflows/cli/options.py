@@ -61,7 +61,11 @@ Scheduler = Annotated[
 ]
 MemoryLimit = Annotated[
     str | None,
-    _flag("Where it runs", "Bound the plan's tensors, as 2GB. Default: this machine's memory.", metavar="SIZE"),
+    _flag(
+        "Where it runs",
+        "Bound the plan's tensors, as 2GB. Default: this machine's memory.",
+        metavar="SIZE",
+    ),
 ]
 
 
@@ -75,7 +79,13 @@ def _load_plugins(modules: list[str] | None) -> None:
 # Its callback does the loading, so a command only has to declare it.
 Plugins = Annotated[
     list[str] | None,
-    _flag("Inputs", "A module or .py file that registers operators. Repeatable.", "--plugin", metavar="MODULE", callback=_load_plugins),
+    _flag(
+        "Inputs",
+        "A module or .py file that registers operators. Repeatable.",
+        "--plugin",
+        metavar="MODULE",
+        callback=_load_plugins,
+    ),
 ]
 
 Output = Annotated[
