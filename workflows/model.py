@@ -28,6 +28,14 @@ class Model:
         self._bindings = bind_graph(self.graph)
         self._plan = functools.lru_cache(_PLANS_KEPT)(self._make_plan)
 
+    def __getstate__(self) -> dict[str, object]:
+        """A worker that is sent the model makes its own plans."""
+        return {name: value for name, value in vars(self).items() if name != "_plan"}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._plan = functools.lru_cache(_PLANS_KEPT)(self._make_plan)
+
     def plan(
         self,
         feeds: Mapping[str, Array],
