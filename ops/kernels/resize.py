@@ -29,7 +29,7 @@ class _Axis(NamedTuple):
 
     @property
     def changes(self) -> bool:
-        return self != (self.length, self.length, 1, 0, 1)
+        return self != _Axis(self.length, self.length, np.float32(1))
 
 
 def _cropped(i: Array, axis: _Axis) -> Array:
