@@ -10,6 +10,7 @@ from tensortap.pipeline.frontends.onnx_layers import LayerReader, ToSource, doma
 from tensortap.pipeline.frontends.onnx_rewrites import normalised
 from tensortap.pipeline.frontends.onnx_weights import WeightLocator, dtype_of, in_memory
 from tensortap.pipeline.graph import Graph, Input
+from tensortap.pipeline.lanes import REFUSALS
 from tensortap.pipeline.sources import FileStamp
 
 _LARGEST_FILE = 2**31 - 1  # protobuf's own limit
@@ -35,6 +36,8 @@ def load_onnx(path: Path) -> Graph:
         return from_proto(model, WeightLocator(file, content).locate)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
+    except REFUSALS as error:  # from onnx, on a field that it cannot decode
+        raise UserError(f"{path} is damaged: {error}") from error
 
 
 def from_proto(model: onnx.ModelProto, to_source: ToSource = in_memory) -> Graph:
