@@ -1,100 +1,105 @@
 """Runs task graphs on a `distributed` cluster: one that we start, or the user's."""
 
+import functools
+import importlib.metadata
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from typing import Any, Self
+import re
+import time
+import uuid
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
+from urllib.parse import urljoin
 
 import dask
 import distributed
+from dask.base import annotate, get_annotations
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.system import CPU_COUNT
 from dask.task_spec import TaskRef
 from dask.typing import Key
-from distributed.client import FutureCancelledError
+from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm.core import CommClosedError
 
-from tensortap.ops.blocks import Block
+from tensortap.pipeline import dashboard
 from tensortap.pipeline.errors import RunFailed, UserError
-from tensortap.pipeline.executors import one_blas_thread
+from tensortap.pipeline.executors import Call, ahead, one_blas_thread
 from tensortap.pipeline.lowering import TaskGraph, TaskGroup
-from tensortap.pipeline.sources import SMALL_VALUES, FileSource, FileStamp, MemorySource, Source
+from tensortap.pipeline.progress import Progress
+from tensortap.pipeline.shipping import Parcel, unpack
+from tensortap.pipeline.sources import (
+    SMALL_VALUES,
+    FileSource,
+    FileStamp,
+    MemorySource,
+    Source,
+    files_of,
+    read_whole,
+)
 from tensortap.pipeline.store import is_store
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _PATIENCE_SECONDS = 10
-_LOOPBACK = "127.0.0.1"  # Dask's default address for a dashboard is every interface
+_PACKAGE = "tensortap"
 
 
 class Cluster:
+    """`owned` is closed with it."""
+
     def __init__(self, client: distributed.Client, owned: ExitStack | None = None) -> None:
         self.client = client
         self._owned = owned or ExitStack()
 
-    @classmethod
-    def local(cls, workers: int | None, threads: int | None, dashboard: bool) -> Self:
-        workers = workers or max(1, CPU_COUNT // (threads or 1))
-        with ExitStack() as owned:
-            cluster = distributed.LocalCluster(
-                n_workers=workers,
-                threads_per_worker=threads or max(1, CPU_COUNT // workers),
-                host=_LOOPBACK,
-                dashboard_address=f"{_LOOPBACK}:0",
-                worker_dashboard_address=f"{_LOOPBACK}:0",
-                scheduler_kwargs={"dashboard": dashboard},
-                silence_logs=logging.CRITICAL,  # a task's error is reported once, by the client
-            )
-            owned.enter_context(cluster)
-            client = owned.enter_context(distributed.Client(cluster, set_as_default=False))
-            return cls(client, owned.pop_all())
+    def check_versions(self) -> None:
+        """Tasks name our functions and classes, so another release would misread them."""
+        version, mend = importlib.metadata.version, "Install the same version everywhere."
+        with self._as_run_failure():
+            self._workers()
+            try:
+                found = self.client.run(version, _PACKAGE)
+                found["the scheduler"] = self.client.run_on_scheduler(version, _PACKAGE)
+            except ImportError:
+                raise UserError(f"A worker or the scheduler lacks tensortap. {mend}") from None
+        ours = version(_PACKAGE)
+        for place, theirs in found.items():
+            if theirs != ours:
+                raise UserError(f"This is tensortap {ours}, but {place} has {theirs}. {mend}")
 
-    @classmethod
-    def at(cls, address: str) -> Self:
-        try:
-            client = distributed.Client(
-                address, timeout=_PATIENCE_SECONDS / 2, set_as_default=False
-            )
-        except ValueError as error:
-            raise UserError(
-                f"{address!r} is not an address like tcp://HOST:8786: {error}"
-            ) from None
-        except OSError as error:
-            raise RunFailed(f"No Dask scheduler answers at {address}.") from error
-        owned = ExitStack()
-        owned.callback(client.close)
-        return cls(client, owned)
+    def announce(self) -> None:
+        with self._as_run_failure():
+            self.client.run_on_scheduler(dashboard.post, None)
+        link = self.client.dashboard_link
+        _log.info(f"The dashboard is at {link}, and our page at {urljoin(link, dashboard.PAGE)}")
 
     def thread_count(self) -> int:
-        with _as_run_failure():
+        with self._as_run_failure():
             return sum(self._workers().values())
 
     def share(self, sources: Mapping[str, Source]) -> Mapping[str, Source | TaskRef]:
         """Workers read the files that they can see. Other large arrays are sent to them."""
-        files = {source.file for source in sources.values() if isinstance(source, FileSource)}
-        with _as_run_failure():
-            unseen = set[FileStamp]().union(*self._on_workers(_prepare_worker, files))
-            sent = {
-                name: MemorySource(source.read(Block.whole(source.type.shape)))
-                if isinstance(source, FileSource)
-                else source
-                for name, source in sources.items()
-                if source.type.size > SMALL_VALUES
-                and (not isinstance(source, FileSource) or source.file in unseen)
-            }
+        unseen = self._unseen(set[FileStamp]().union(*map(files_of, sources.values())))
+        readable = {
+            name: MemorySource(read_whole(source)) if files_of(source) & unseen else source
+            for name, source in sources.items()
+        }
+        sent = {
+            name: source
+            for name, source in readable.items()
+            if source.type.size > SMALL_VALUES and not isinstance(source, FileSource)
+        }
+        with self._as_run_failure():
             futures = (
                 self.client.scatter([*sent.values()], broadcast=True, hash=False) if sent else []
             )
-        return {**sources, **dict(zip(sent, futures, strict=True))}
+        return {**readable, **dict(zip(sent, futures, strict=True))}
 
     def check_reaches(self, store: str) -> None:
-        with _as_run_failure():
-            if not all(self._on_workers(is_store, store)):
-                raise UserError(
-                    f"Not every worker can see {store}. Give -o a place that they share."
-                )
+        if not all(self.on_workers(is_store, store)):
+            raise UserError(f"Not every worker can see {store}. Give -o a place that they share.")
 
     def compute(self, graph: TaskGraph) -> list[Any]:
-        with _as_run_failure(), one_blas_thread():
+        with self._as_run_failure(), one_blas_thread():
             threads = [worker for worker, count in self._workers().items() for _ in range(count)]
             layers = {group.name: _layer(group, threads) for group in graph.groups}
             annotated = HighLevelGraph(layers, _dependencies(graph))
@@ -108,8 +113,64 @@ class Cluster:
                 for future in futures:
                     future.release()
 
+    def stream(self, calls: Iterable[Call]) -> Generator[Any, None, None]:
+        with self._as_run_failure():
+            for future in ahead(self._submitted(calls), self.thread_count):
+                self._wait(future)
+                yield future.result()
+
+    def detach(self, function: Callable[..., object], *arguments: object) -> None:
+        """Start a task that outlives this client, and is run again if its worker dies."""
+        key = f"tensortap_driver-{uuid.uuid4().hex}"
+        with self._as_run_failure():
+            future = self.client.submit(functools.partial(function, *arguments), key=key)
+            distributed.fire_and_forget(future)
+            while not self.client.run_on_scheduler(_is_held, key):
+                time.sleep(0.05)
+
+    def keep(self, name: str, value: T) -> Callable[[], T]:
+        parcel = Parcel(value)
+        if unseen := self._unseen(parcel.files):
+            _log.info("Not every worker can see the model's files, so it is sent to them.")
+            parcel = Parcel(value, unseen)
+        with self._as_run_failure():
+            self.client.register_plugin(parcel, name=name)
+        return functools.partial(unpack, name)
+
+    def release(self, name: str) -> None:
+        # A cluster that is gone keeps nothing, and another driver of the job may have been first.
+        with suppress(RunFailed, ValueError), self._as_run_failure():
+            self.client.unregister_worker_plugin(name)
+
+    def on_workers(self, function: Callable[..., T], *arguments: object) -> list[T]:
+        with self._as_run_failure():
+            return list(self.client.run(function, *arguments).values())
+
+    def span(self, job: str) -> AbstractContextManager[object]:
+        span: AbstractContextManager[object] = distributed.span(_PACKAGE, job)
+        return span
+
+    def report(self, progress: Progress) -> None:
+        with self._as_run_failure():
+            self.client.run_on_scheduler(dashboard.post, progress)
+
     def close(self) -> None:
         self._owned.close()
+
+    def _submitted(self, calls: Iterable[Call]) -> Iterator[distributed.Future[Any]]:
+        token, spans = uuid.uuid4().hex, dict[str, Mapping[str, Any]]()
+        for number, (job, function) in enumerate(calls):
+            if job not in spans:  # entering a span anew would make another of the same name
+                with self.span(job):
+                    spans[job] = get_annotations()
+            label = re.sub(r"[^A-Za-z0-9.]+", "_", job)  # the dashboard cuts a name at a hyphen
+            with annotate(**spans[job]):
+                key = (f"{label}_samples-{token}", number)
+                future = self.client.submit(function, key=key, priority=-number)
+            yield future
+
+    def _unseen(self, files: set[FileStamp]) -> set[FileStamp]:
+        return set[FileStamp]().union(*self.on_workers(_prepare_worker, files))
 
     def _workers(self) -> dict[str, int]:
         """Each worker's threads, in a fixed order so that a block finds its cached weights."""
@@ -127,11 +188,18 @@ class Cluster:
             except TimeoutError:
                 self._workers()
 
-    def _on_workers(self, function: Any, *arguments: object) -> list[Any]:
+    @contextmanager
+    def _as_run_failure(self) -> Iterator[None]:
+        lost = (distributed.KilledWorker, FutureCancelledError, CommClosedError, ClosedClientError)
         try:
-            return list(self.client.run(function, *arguments).values())
-        except ImportError as error:
-            raise UserError(f"Install tensortap on every worker: {error}.") from None
+            yield
+        except Exception as error:
+            # A client without its scheduler fails in many ways, which depend on the moment.
+            if self.client.status != "running":
+                raise RunFailed("The connection to the Dask scheduler was lost.") from error
+            if isinstance(error, lost):
+                raise RunFailed(f"The cluster lost the run: {error}") from error
+            raise
 
 
 def _layer(group: TaskGroup, threads: list[str]) -> MaterializedLayer:
@@ -160,9 +228,9 @@ def _prepare_worker(files: set[FileStamp]) -> set[FileStamp]:
     return {file for file in files if not file.is_current()}
 
 
-@contextmanager
-def _as_run_failure() -> Iterator[None]:
-    try:
-        yield
-    except (distributed.KilledWorker, FutureCancelledError, CommClosedError) as error:
-        raise RunFailed(f"The cluster lost the run: {error}") from error
+def _is_held(key: str, dask_scheduler: Any) -> bool:
+    task = dask_scheduler.tasks.get(key)
+    if task is None:
+        return False
+    wanted_by = {client.client_key for client in task.who_wants or ()}
+    return "fire-and-forget" in wanted_by or task.state in ("memory", "erred")

@@ -1,10 +1,12 @@
 """Where a task graph runs. Dask's threads are here, and clusters in `cluster`."""
 
 import functools
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import dask.threaded
 import threadpoolctl
@@ -13,7 +15,20 @@ from dask.task_spec import TaskRef
 from dask.typing import Key
 
 from tensortap.pipeline.lowering import TaskGraph
+from tensortap.pipeline.progress import Progress
 from tensortap.pipeline.sources import Source
+
+T = TypeVar("T")
+F = TypeVar("F")
+
+_CALLS_IN_FLIGHT = 4  # for each thread, so that one slow call does not leave the others idle
+
+
+class Call(NamedTuple):
+    """A task that depends on no other. The dashboard shows it under its job's name."""
+
+    job: str
+    function: Callable[[], Any]
 
 
 class Executor(Protocol):
@@ -28,6 +43,23 @@ class Executor(Protocol):
 
     def compute(self, graph: TaskGraph) -> list[Any]:
         """The values of the graph's results."""
+
+    def stream(self, calls: Iterable[Call]) -> Generator[Any, None, None]:
+        """The calls' results, in order. Only a few calls for each thread are in flight."""
+
+    def keep(self, name: str, value: T) -> Callable[[], T]:
+        """Give `value` to each worker once. Tasks hold the small function that returns it."""
+
+    def release(self, name: str) -> None:
+        """Let the workers drop what they keep under `name`."""
+
+    def on_workers(self, function: Callable[..., T], *arguments: object) -> list[T]: ...
+
+    def span(self, job: str) -> AbstractContextManager[object]:
+        """Files the tasks that are submitted inside it under `job` on the dashboard."""
+
+    def report(self, progress: Progress) -> None:
+        """Show a job's progress on the dashboard."""
 
     def close(self) -> None: ...
 
@@ -65,8 +97,44 @@ class Threads:
             )
         return list(values[: len(graph.results)])
 
+    def stream(self, calls: Iterable[Call]) -> Generator[Any, None, None]:
+        pool = ThreadPoolExecutor(self.thread_count())
+        with one_blas_thread():
+            try:
+                futures = (pool.submit(call.function) for call in calls)
+                yield from (future.result() for future in ahead(futures, self.thread_count))
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def keep(self, name: str, value: T) -> Callable[[], T]:
+        return lambda: value
+
+    def release(self, name: str) -> None:
+        """Threads keep nothing."""
+
+    def on_workers(self, function: Callable[..., T], *arguments: object) -> list[T]:
+        return [function(*arguments)]
+
+    def span(self, job: str) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def report(self, progress: Progress) -> None:
+        """Threads have no dashboard."""
+
     def close(self) -> None:
         """Dask keeps its own pool of threads."""
+
+
+def ahead(futures: Iterable[F], thread_count: Callable[[], int]) -> Iterator[F]:
+    """Draws futures, and so submits them, a few for each thread before they are asked for."""
+    window = deque[F]()
+    for future in futures:
+        window.append(future)
+        room = _CALLS_IN_FLIGHT * thread_count()  # workers come and go
+        while len(window) >= room:
+            yield window.popleft()
+    while window:
+        yield window.popleft()
 
 
 def one_blas_thread() -> AbstractContextManager[object]:

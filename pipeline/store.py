@@ -1,7 +1,7 @@
 """The run store: plain Zarr v3, with the summary written last. See docs/store.md."""
 
+import json
 import os
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,39 +12,71 @@ import zarr
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import FLOAT32, Array, DType, Shape
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.locations import (
+    exists,
+    is_url,
+    located,
+    names_in,
+    reaching,
+    read_bytes,
+    remove,
+    write_bytes,
+    zarr_store,
+)
 
 Kind = Literal["profile", "diagnosis", "transdata", "batch"]
 
 FORMAT_VERSION = 1
 _COMMANDS = {"diagnosis": "diagnose"}  # where a kind is not named as the command that makes it
 _MARK = "tensortap"
+_METADATA = "zarr.json"
 _TENSORS = "tensors"
+SHARDS, JOBS = "shards", "jobs"  # the folders of a batch
 # Every chunk is written, zeros too, so that a missing one can be told from a block of zeros.
 _ARRAY_CONFIG: Any = {"write_empty_chunks": True}
 
 
 def store_location(place: str | os.PathLike[str]) -> str:
     """A form of `place` that means the same on a worker with another working folder."""
-    if "://" in os.fspath(place):
-        raise UserError(f"{place} is a URL. Give a path for the store.")
-    return str(Path(place).expanduser().absolute())
+    return located(place)
 
 
 def is_store(location: str) -> bool:
-    return _read_mark(location) is not None
+    return _find_mark(location) is not None
 
 
 def check_writable(location: str, overwrite: bool) -> None:
     """Refuse, before any work, a place whose contents must not be replaced."""
-    path = Path(location)
     if is_store(location):
         if not overwrite:
             raise UserError(f"{location} already holds a run. Pass --overwrite to replace it.")
-    elif path.exists() and (not path.is_dir() or any(path.iterdir())):
+    elif names_in(location):  # a file lists itself
         raise UserError(f"{location} exists and is not a tensortap store. Choose another place.")
+    if is_url(location):
+        bucket = location.split("/")[2]
+        if not exists(f"s3://{bucket}"):
+            raise UserError(f"{location} cannot be written: there is no bucket {bucket!r}.")
+        return
+    path = Path(location)
     nearest = next(folder for folder in (path, *path.parents) if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UserError(f"{location} cannot be written: {nearest} is not a writable folder.")
+
+
+def read_attributes(group: str) -> dict[str, Any]:
+    """Of a Zarr group. Empty where there is none, or its metadata is damaged."""
+    try:
+        return dict(json.loads(read_bytes(f"{group}/{_METADATA}"))["attributes"])
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError):
+        return {}
+    except (KeyError, RecursionError, TypeError, ValueError):
+        return {}
+
+
+def write_attributes(group: str, attributes: dict[str, Any]) -> None:
+    """Make or replace a Zarr group's metadata in one write, where zarr would take several."""
+    metadata = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    write_bytes(f"{group}/{_METADATA}", json.dumps(metadata, allow_nan=False).encode())
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,24 +90,26 @@ class ArrayWriter:
 
     def created(self, first: Block, dtype: DType) -> Self:
         """Create the array. Only one task, or the client, may do so."""
-        array = zarr.create_array(
-            self.location,
-            name=self.path,
-            shape=first.extent,
-            chunks=tuple(max(length, 1) for length in first.shape),
-            dtype=_storable(dtype),
-            compressors=None,
-            attributes={"name": self.name, "dtype": dtype.name},
-            overwrite=True,
-            config=_ARRAY_CONFIG,
-        )
+        with reaching(self.location):
+            array = zarr.create_array(
+                zarr_store(self.location),
+                name=self.path,
+                shape=first.extent,
+                chunks=tuple(max(length, 1) for length in first.shape),
+                dtype=_storable(dtype),
+                compressors=None,
+                attributes={"name": self.name, "dtype": dtype.name},
+                overwrite=True,
+                config=_ARRAY_CONFIG,
+            )
         return type(self)(self.location, self.path, self.name, array)
 
     def write(self, block: Block, values: Array, dtype: DType) -> None:
         if self.array is None:
             self.created(block, dtype).write(block, values, dtype)
         elif block.size:
-            self.array[block.index] = values.astype(self.array.dtype, copy=False)
+            with reaching(self.location):
+                self.array[block.index] = values.astype(self.array.dtype, copy=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,9 +119,9 @@ class StoreWriter:
 
     @classmethod
     def begin(cls, location: str, kind: Kind = "profile") -> Self:
-        """Mark the store incomplete, and only then clear out an earlier run's tensors."""
+        """Mark the store incomplete, and only then clear out what an earlier run wrote."""
         writer = cls(location, kind)
-        writer._mark({})
+        writer.mark({})
         writer._clear()
         return writer
 
@@ -95,26 +129,23 @@ class StoreWriter:
         return ArrayWriter(self.location, f"{_TENSORS}/{row:05d}", name)
 
     def finish(self, summary: dict[str, Any]) -> None:
-        self._mark({"summary": summary})
+        self.mark({"summary": summary})
 
     def discard(self) -> None:
         """Remove what this run wrote, and nothing else."""
         self._clear()
-        root = Path(self.location)
-        if [entry.name for entry in root.iterdir()] == ["zarr.json"]:
-            (root / "zarr.json").unlink()
-            if not root.is_symlink():
-                root.rmdir()
+        if names_in(self.location) == [_METADATA]:
+            linked = Path(self.location).is_symlink()
+            remove(f"{self.location}/{_METADATA}" if linked else self.location)
 
-    def _mark(self, content: dict[str, Any]) -> None:
-        attributes = {_MARK: {"format_version": FORMAT_VERSION, "kind": self.kind, **content}}
-        if is_store(self.location):
-            zarr.open_group(self.location, mode="r+").update_attributes(attributes)
-        else:
-            zarr.create_group(self.location, attributes=attributes)
+    def mark(self, content: dict[str, Any]) -> None:
+        """Replace what the store says of itself. Without a `summary`, it is incomplete."""
+        mark = {"format_version": FORMAT_VERSION, "kind": self.kind, **content}
+        write_attributes(self.location, read_attributes(self.location) | {_MARK: mark})
 
     def _clear(self) -> None:
-        shutil.rmtree(Path(self.location, _TENSORS), ignore_errors=True)
+        for folder in (_TENSORS, SHARDS, JOBS):
+            remove(f"{self.location}/{folder}")
 
 
 def write_summary(location: str, kind: Kind, summary: dict[str, Any]) -> None:
@@ -124,11 +155,11 @@ def write_summary(location: str, kind: Kind, summary: dict[str, Any]) -> None:
 
 def read_kind(location: str) -> str:
     """What a store holds, whether it is complete or not."""
-    return str(_checked_mark(location).get("kind"))
+    return str(read_mark(location).get("kind"))
 
 
 def read_summary(location: str, kind: Kind = "profile") -> dict[str, Any]:
-    mark = _checked_mark(location)
+    mark = read_mark(location)
     command = _COMMANDS.get(kind, kind)
     if mark.get("kind") != kind:
         raise UserError(
@@ -145,18 +176,20 @@ def read_summary(location: str, kind: Kind = "profile") -> dict[str, Any]:
 
 def open_array(location: str, path: str, shape: Shape) -> "zarr.Array[Any]":
     """A stored tensor, to be read by slices. A missing chunk would read as zeros, so is refused."""
-    try:
-        array = zarr.open_array(location, path=path, mode="r")
-    except (FileNotFoundError, ValueError) as error:
-        raise damaged(location, path) from error
-    if array.shape != shape or (array.size and array.nchunks_initialized < array.nchunks):
-        raise damaged(location, path)
+    with reaching(location):
+        try:
+            array = zarr.open_array(zarr_store(location), path=path, mode="r")
+        except (FileNotFoundError, ValueError) as error:
+            raise damaged(location, path) from error
+        if array.shape != shape or (array.size and array.nchunks_initialized < array.nchunks):
+            raise damaged(location, path)
     return array
 
 
 def read_array(location: str, path: str, shape: Shape) -> Array:
     try:
-        return np.asarray(open_array(location, path, shape)[...])
+        with reaching(location):
+            return np.asarray(open_array(location, path, shape)[...])
     except ValueError as error:
         raise damaged(location, path) from error
 
@@ -168,10 +201,10 @@ def damaged(location: str, path: str) -> UserError:
     )
 
 
-def _checked_mark(location: str) -> dict[str, Any]:
-    mark = _read_mark(location)
+def read_mark(location: str) -> dict[str, Any]:
+    mark = _find_mark(location)
     if mark is None:
-        state = "is not a tensortap store" if Path(location).exists() else "does not exist"
+        state = "is not a tensortap store" if exists(location) else "does not exist"
         raise UserError(f"{location} {state}. Make one with `tensortap profile MODEL -o RUN.zarr`.")
     if mark.get("format_version") != FORMAT_VERSION:
         raise UserError(
@@ -181,11 +214,8 @@ def _checked_mark(location: str) -> dict[str, Any]:
     return mark
 
 
-def _read_mark(location: str) -> dict[str, Any] | None:
-    try:
-        mark = zarr.open_group(location, mode="r", zarr_format=3).attrs.get(_MARK)
-    except (OSError, TypeError, ValueError):
-        return None
+def _find_mark(location: str) -> dict[str, Any] | None:
+    mark = read_attributes(location).get(_MARK)
     return mark if isinstance(mark, dict) else None
 
 

@@ -1,6 +1,5 @@
 """Turns the options that say where a job runs into an executor."""
 
-import logging
 from typing import TYPE_CHECKING
 
 from tensortap.pipeline.errors import UserError
@@ -8,8 +7,6 @@ from tensortap.pipeline.executors import Executor, Threads
 
 if TYPE_CHECKING:
     from distributed import Client
-
-_log = logging.getLogger(__name__)
 
 
 def check_counts(**counts: int | None) -> None:
@@ -23,9 +20,12 @@ def open_executor(
     workers: int | None = None,
     scheduler: str | None = None,
     client: "Client | None" = None,
-    dashboard: bool = False,
+    dashboard: bool | str = False,
 ) -> Executor:
-    """The caller closes it. A `client` of the user's stays open."""
+    """The caller closes it. A `client` of the user's stays open.
+
+    `dashboard` may be the address for a local cluster's dashboard to listen on.
+    """
     check_counts(threads=threads, workers=workers)
     existing = scheduler is not None or client is not None
     if existing and (workers or threads or (scheduler is not None and client is not None)):
@@ -33,17 +33,27 @@ def open_executor(
             "An existing cluster has its own workers and threads. "
             "Give --scheduler (or a client) alone, without --workers or --threads."
         )
+    if existing and isinstance(dashboard, str):
+        raise UserError("An existing cluster has its own dashboard. Leave out --dashboard-address.")
     if not (existing or workers or dashboard):
         return Threads(threads)
 
-    from tensortap.pipeline.cluster import Cluster  # `distributed` takes most of a second to import
+    # `distributed` takes most of a second to import.
+    from tensortap.pipeline.cluster import Cluster
+    from tensortap.pipeline.connections import cluster_at, local_cluster
 
     if client is not None:
         cluster = Cluster(client)
     elif scheduler is not None:
-        cluster = Cluster.at(scheduler)
+        cluster = cluster_at(scheduler)
     else:
-        cluster = Cluster.local(workers, threads, dashboard)
-    if dashboard:
-        _log.info(f"The dashboard is at {cluster.client.dashboard_link}")
+        cluster = local_cluster(workers, threads, dashboard)
+    try:
+        if existing:
+            cluster.check_versions()
+        if dashboard:
+            cluster.announce()
+    except BaseException:
+        cluster.close()
+        raise
     return cluster

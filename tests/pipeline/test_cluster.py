@@ -9,13 +9,13 @@ import threadpoolctl
 from distributed import SchedulerPlugin, get_task_stream
 
 from tensortap import Profiler, UserError, open_run
-from tensortap.pipeline.cluster import Cluster
+from tensortap.pipeline.connections import local_cluster
 from tests.support.models import build, ints, node, normal, saved
 
 
 @pytest.fixture(scope="module")
 def client():
-    cluster = Cluster.local(workers=2, threads=1, dashboard=True)
+    cluster = local_cluster(workers=2, threads=1, dashboard=True)
     yield cluster.client
     cluster.close()
 

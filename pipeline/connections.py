@@ -1,0 +1,79 @@
+"""Starts a local cluster, or connects to the user's. Dask's own TLS settings apply to both."""
+
+import logging
+import re
+import ssl
+from contextlib import ExitStack
+
+import distributed
+from dask.system import CPU_COUNT
+
+from tensortap.pipeline.cluster import Cluster
+from tensortap.pipeline.errors import RunFailed, UserError
+
+_CONNECT_SECONDS = 5
+_LOOPBACK = "127.0.0.1"  # Dask's default address for a dashboard is every interface
+_TLS_SETTINGS = "Dask's distributed.comm.tls.ca-file, .client.cert and .client.key"
+
+
+def local_cluster(workers: int | None, threads: int | None, dashboard: bool | str) -> Cluster:
+    """`dashboard` may be the address for it to listen on."""
+    workers = workers or max(1, CPU_COUNT // (threads or 1))
+    address = _listening_address(dashboard if isinstance(dashboard, str) else "0")
+    with ExitStack() as owned:
+        try:
+            cluster = distributed.LocalCluster(
+                n_workers=workers,
+                threads_per_worker=threads or max(1, CPU_COUNT // workers),
+                host=_LOOPBACK,
+                dashboard_address=address,
+                worker_dashboard_address=f"{_LOOPBACK}:0",
+                scheduler_kwargs={"dashboard": bool(dashboard)},
+                silence_logs=logging.CRITICAL,  # a task's error is reported once, by the client
+            )
+        except RuntimeError as error:
+            raise RunFailed(f"A cluster with its dashboard at {address}: {error}") from error
+        owned.enter_context(cluster)
+        client = owned.enter_context(distributed.Client(cluster, set_as_default=False))
+        return Cluster(client, owned.pop_all())
+
+
+def cluster_at(address: str) -> Cluster:
+    security = _security(address)
+    try:
+        client = distributed.Client(
+            address, timeout=_CONNECT_SECONDS, security=security, set_as_default=False
+        )
+    except ValueError as error:
+        raise UserError(f"{address!r} is not an address like tcp://HOST:8786: {error}") from None
+    except OSError as error:
+        if isinstance(error.__cause__, ssl.SSLError):
+            raise UserError(
+                f"TLS with {address} failed: {error.__cause__}. Check {_TLS_SETTINGS}."
+            ) from None
+        raise RunFailed(f"No Dask scheduler answers at {address}.") from error
+    owned = ExitStack()
+    owned.callback(client.close)
+    return Cluster(client, owned)
+
+
+def _security(address: str) -> distributed.Security:
+    security = distributed.Security()
+    try:
+        context = security.get_connection_args("client")["ssl_context"]
+    except OSError as error:
+        raise UserError(f"The files in {_TLS_SETTINGS} cannot be loaded: {error}.") from None
+    encrypted = address.startswith(("tls://", "wss://"))
+    if encrypted and context is None:
+        raise UserError(f"{address} needs certificates. Set {_TLS_SETTINGS}.")
+    if security.require_encryption and not encrypted:
+        raise UserError(f"Dask's settings require encryption. Give {address} as tls://HOST:PORT.")
+    return security
+
+
+def _listening_address(typed: str) -> str:
+    """A port alone is on loopback."""
+    match = re.fullmatch(r"(?:(.*):)?([0-9]{1,5})", typed.strip())
+    if match is None or int(match[2]) >= 1 << 16:
+        raise UserError(f"--dashboard-address {typed!r} is not a port, or HOST:PORT.")
+    return f"{match[1] or _LOOPBACK}:{match[2]}"

@@ -1,0 +1,94 @@
+"""The tensortap page of Dask's dashboard: each job's samples done, and its flagged layers."""
+
+import datetime
+from typing import Any
+
+import cachetools
+import distributed
+from tornado import template, web
+
+from tensortap.pipeline.progress import Progress
+
+PAGE = "tensortap"
+_JOBS_KEPT = 32
+_FLAGS_SHOWN = 12
+
+# The template escapes every value, and the policy forbids scripts besides.
+_POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_TEMPLATE = template.Template("""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta http-equiv="refresh" content="2">
+<title>tensortap</title>
+<style>
+  :root { color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif }
+  body { max-width: 56rem; margin: 1.5rem auto; padding: 0 1rem }
+  header { display: flex; gap: 1.2rem; align-items: baseline }
+  h1 { margin: 0 auto 0 0; font-size: 1.5rem }
+  h2 { margin: 1.6rem 0 0; font-size: 1.1rem; overflow-wrap: anywhere }
+  p { margin: .2rem 0 }
+  progress { width: 100%; height: 1.4rem }
+  table { width: 100%; border-collapse: collapse; overflow-wrap: anywhere }
+  th, td { padding: .15rem .5rem .15rem 0; text-align: left; border-bottom: 1px solid #8884 }
+  tr > :last-child { text-align: right }
+</style>
+<header>
+  <h1>tensortap</h1>
+  <a href="status">Status</a> <a href="groups">Groups</a> <a href="workers">Workers</a>
+</header>
+{% if not jobs %}<p>No job has reported yet.</p>{% end %}
+{% for job in jobs %}
+<h2>{{ job.job }}</h2>
+<progress value="{{ job.done }}" max="{{ job.total }}"></progress>
+<p>{{ format(job.done, ",") }} of {{ format(job.total, ",") }} samples done
+  {% if job.failed %}&middot; {{ job.failed }} failed{% end %}
+  {% if job.seconds_left %}
+  &middot; {{ format(job.rate, ".1f") }} a second
+  &middot; {{ timedelta(seconds=round(job.seconds_left)) }} left
+  {% end %}
+</p>
+{% if job.flagged %}
+<table>
+  <tr><th>Flagged layer</th><th>Tensor</th><th>Samples non-finite or past the limit</th></tr>
+  {% for flag in job.flagged[:shown] %}
+  <tr><td>{{ flag.layer }}</td><td>{{ flag.tensor }}</td><td>{{ flag.samples }}</td></tr>
+  {% end %}
+</table>
+{% if job.flagged[shown:] %}<p>And {{ len(job.flagged) - shown }} later tensors.</p>{% end %}
+{% else %}<p>No layer is flagged.</p>{% end %}
+{% end %}
+</html>""")
+
+
+class _Board(distributed.SchedulerPlugin):
+    def __init__(self) -> None:
+        self.jobs = cachetools.FIFOCache[str, Progress](_JOBS_KEPT)
+
+
+class _Page(web.RequestHandler):
+    def initialize(self, board: _Board) -> None:
+        self._board = board
+
+    def get(self) -> None:
+        jobs = list(self._board.jobs.values())[::-1]
+        self.set_header("Content-Security-Policy", _POLICY)
+        self.write(_TEMPLATE.generate(jobs=jobs, shown=_FLAGS_SHOWN, timedelta=datetime.timedelta))
+
+
+def post(progress: Progress | None, dask_scheduler: Any) -> None:
+    """On the scheduler: add the page if it is not there yet, and put a job's progress on it."""
+    if PAGE not in dask_scheduler.plugins:
+        _add_page(dask_scheduler)
+    if progress is not None:
+        dask_scheduler.plugins[PAGE].jobs[progress.key] = progress
+
+
+def _add_page(scheduler: Any) -> None:
+    board = _Board()
+    scheduler.add_plugin(board, name=PAGE)
+    # The route matches under any --dashboard-prefix.
+    scheduler.http_application.add_handlers(".*", [(f".*/{PAGE}", _Page, {"board": board})])
+    if scheduler.http_application.applications:  # Bokeh's pages, whose bar gets a link to ours
+        from distributed.dashboard.scheduler import template_variables
+
+        template_variables(scheduler)["pages"].append(PAGE)
