@@ -51,6 +51,7 @@ class Layer:
     conversion: Conversion | None = None
     rounds: bool = True
     follows: str | None = None
+    unused_place: str | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -91,6 +92,7 @@ class Graph:
     """Layers in execution order. Every tensor is written once, before it is read.
 
     `lods` names, for a tensor of sequences, the int64 tensor of offsets at each level.
+    `device_names` has the tensors that a target calls by another name than their rows do.
     """
 
     inputs: tuple[Input, ...]
@@ -98,6 +100,7 @@ class Graph:
     layers: tuple[Layer, ...]
     weights: Mapping[str, Source]
     lods: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    device_names: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         known = {"", *self.weights, *(given.name for given in self.inputs)}

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from tensortap.ops.tensors import TensorType
 from tensortap.pipeline.binding import Binding
 from tensortap.pipeline.graph import Graph, Node
-from tensortap.pipeline.passes.memory import Slot, plan_memory
-from tensortap.pipeline.passes.programs import write_programs
+from tensortap.pipeline.passes.budget import programs_within_limit
+from tensortap.pipeline.passes.memory import Pooling, Slot, one_pool, plan_memory
 from tensortap.pipeline.passes.shapes import infer_facts
-from tensortap.pipeline.passes.stages import Parallelism, form_stages
+from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.program import Program
 
 
@@ -30,8 +30,8 @@ def make_plan(
     inputs: Mapping[str, TensorType],
     parallelism: Parallelism,
     reuse: bool = True,
+    pooling: Pooling = one_pool,
 ) -> Plan:
     facts = infer_facts(graph, bindings, inputs)
-    stages = form_stages(graph, bindings, facts, parallelism)
-    programs = write_programs(graph, bindings, facts, stages, reuse)
-    return Plan(graph, bindings, programs, plan_memory(graph, reuse), reuse)
+    programs = programs_within_limit(graph, bindings, facts, parallelism, reuse)
+    return Plan(graph, bindings, programs, plan_memory(graph, reuse, pooling), reuse)

@@ -18,6 +18,7 @@ from tensortap.pipeline.precision import Rounding
 # Arrays up to this size are known to the planner, and travel inside tasks.
 SMALL_VALUES = 1024
 _CACHE_BYTES = 512 << 20
+_MAPPED_BYTES = 64 << 20  # a larger block stays in its file, where the system can page it out
 
 
 class Source(Protocol):
@@ -72,7 +73,8 @@ class FileSource:
         if not self.file.is_current():
             raise UserError(f"{self.file.path} changed after the model was loaded. Load it again.")
         mapped = np.memmap(self.file.path, self.type.dtype, "r", self.offset, self.type.shape)
-        return np.array(mapped[block.index])
+        values = np.asarray(mapped[block.index])
+        return values if values.nbytes > _MAPPED_BYTES else values.copy()
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,7 +111,9 @@ def small_value(source: Source) -> Array | None:
 )
 def read_weight(source: Source, block: Block, rounding: Rounding | None) -> Array:
     """A block of a weight as kernels take it, from this process's bounded cache."""
-    values = np.asarray(source.read(block), compute_dtype(source.type.dtype), order="C")
+    values = source.read(block)
+    in_place = values.nbytes > _MAPPED_BYTES  # kernels take strided arrays too
+    values = np.asarray(values, compute_dtype(source.type.dtype), order="K" if in_place else "C")
     weight = values.view() if rounding is None else rounding.in_place(values.copy())
     weight.flags.writeable = False
     return weight

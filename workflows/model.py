@@ -72,4 +72,6 @@ class Model:
         if self._target.place:
             graph = self._target.place(graph, infer_facts(graph, bindings, inputs), precision)
             bindings = bind_graph(graph)
-        return make_plan(graph, bindings, inputs, parallelism, self._mem_reuse)
+        return make_plan(
+            graph, bindings, inputs, parallelism, self._mem_reuse, self._target.pooling
+        )

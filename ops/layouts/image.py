@@ -1,7 +1,8 @@
-"""ImageDefault: the RGBA image in which Paddle-Lite's OpenCL kernels hold a tensor.
+"""ImageDefault and ImageFolder: the RGBA images in which Paddle-Lite's OpenCL kernels hold a tensor.
 
 The shape is padded on the left to N, C, H, W. Element (n, c, h, w) is in row `n * H + h`, column
-`c // 4 * W + w` and lane `c % 4`. Spare lanes are zero.
+`c // 4 * W + w` and lane `c % 4`. Spare lanes are zero. ImageFolder differs for matrices and
+vectors, whose last axis it lays along the lanes.
 """
 
 import math
@@ -12,6 +13,7 @@ from tensortap.ops.layouts.registry import Layout, register
 from tensortap.ops.tensors import Array, Shape, TensorType
 
 MOST_AXES = 4
+MOST_FOLDED_AXES = 2
 _LANES = 4
 
 
@@ -32,6 +34,22 @@ def unpack_image(image: Array, shape: Shape) -> Array:
     x = empty(_as_nchw(shape), image.dtype)
     _separate(_bits(readonly(image)).reshape(-1), _bits(x))
     return x.reshape(shape)
+
+
+def folder_shape(x: TensorType) -> Shape:
+    return image_shape(TensorType(_folded(x.shape), x.dtype))
+
+
+def pack_folder(x: Array) -> Array:
+    return pack_image(x.reshape(_folded(x.shape)))
+
+
+def unpack_folder(image: Array, shape: Shape) -> Array:
+    return unpack_image(image, _folded(shape)).reshape(shape)
+
+
+def _folded(shape: Shape) -> Shape:
+    return (*shape, 1, 1) if len(shape) <= MOST_FOLDED_AXES else shape
 
 
 def _as_nchw(shape: Shape) -> Shape:
@@ -78,3 +96,4 @@ def _separate(image: Array, x: Array) -> None:
 
 
 IMAGE_DEFAULT = register(Layout("ImageDefault", image_shape, pack_image, unpack_image))
+IMAGE_FOLDER = register(Layout("ImageFolder", folder_shape, pack_folder, unpack_folder))

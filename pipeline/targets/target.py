@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tensortap.pipeline.graph import Graph
+from tensortap.pipeline.passes.memory import Pooling, one_pool
 from tensortap.pipeline.passes.shapes import Facts
 
 Rewrite: TypeAlias = Callable[[Graph], Graph]
@@ -23,6 +24,7 @@ class Target:
     precision: str = "fp32"
     rewrites: tuple[Rewrite, ...] = ()
     place: Placer | None = None
+    pooling: Pooling = one_pool
 
     def rewritten(self, graph: Graph) -> Graph:
         for rewrite in self.rewrites:
