@@ -1,4 +1,4 @@
-"""ImageDefault and ImageFolder: the RGBA images in which Paddle-Lite's OpenCL kernels hold a tensor.
+"""ImageDefault and ImageFolder: the RGBA images of Paddle-Lite's OpenCL kernels.
 
 The shape is padded on the left to N, C, H, W. Element (n, c, h, w) is in row `n * H + h`, column
 `c // 4 * W + w` and lane `c % 4`. Spare lanes are zero. ImageFolder differs for matrices and

@@ -32,7 +32,7 @@ def plan_memory(graph: Graph, reuse: bool, pooling: Pooling = one_pool) -> dict[
     if not reuse:
         return {name: Slot(name, None, live) for name, live in lives.items()}
     called = {name: graph.device_names.get(name, name) for name in lives}
-    buffers = {}
+    buffers: dict[str, str] = {}
     for pool in set(pools.values()):
         buffers |= share_buffers({called[n]: lives[n] for n in pools if pools[n] == pool})
     slots, uses = {}, Counter[str]()
