@@ -5,7 +5,11 @@ from pathlib import Path
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.frontends.examples import EXAMPLES
 from tensortap.pipeline.frontends.onnx import from_proto, load_onnx
+from tensortap.pipeline.frontends.paddle.files import find_program
+from tensortap.pipeline.frontends.paddle.load import load_paddle
 from tensortap.pipeline.graph import Graph
+
+_WHAT_TO_GIVE = "Give the path of an .onnx file, or of a Paddle model's file or folder."
 
 
 def load_model(model: str) -> Graph:
@@ -16,10 +20,14 @@ def load_model(model: str) -> Graph:
         return from_proto(EXAMPLES[name]())
     path = Path(model).expanduser()
     try:
+        if program := find_program(path):
+            return load_paddle(program)
         if not path.exists():
-            raise UserError(f"The model {model} does not exist. Give an .onnx file's path.")
+            raise UserError(f"The model {model} does not exist. {_WHAT_TO_GIVE}")
         if not path.is_file():
-            raise UserError(f"The model {model} is not a file. Give the .onnx file itself.")
+            raise UserError(
+                f"The model {model} is not a file, nor a Paddle model's folder. {_WHAT_TO_GIVE}"
+            )
         return load_onnx(path)
     except OSError as error:
         raise UserError(f"The model {model} cannot be read: {error.strerror}.") from None

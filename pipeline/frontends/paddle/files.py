@@ -1,0 +1,75 @@
+"""Finds a Paddle model's files from whichever of them, or whichever folder, the user named."""
+
+from pathlib import Path
+
+from tensortap.pipeline.errors import UserError, listing
+
+_PROGRAM_SUFFIXES = (".pdmodel", ".json")
+_WEIGHTS_SUFFIX = ".pdiparams"
+# Paddle 1 leaves the names to the user; these are its defaults, and Paddle-Lite's.
+_PROGRAM_NAMES = ("__model__", "model")
+_WEIGHTS_NAMES = ("__params__", "params")
+_WANTED = "the .pdmodel, __model__ or inference.json"
+_NOT_MODELS = {
+    ".nb": "is Paddle-Lite's optimised form, which tensortap does not read. "
+    f"Give {_WANTED} that `opt` made it from, with --target arm or --target opencl.",
+    **dict.fromkeys(
+        (".pdparams", ".pdopt"),
+        "is a training checkpoint, which has no graph. "
+        f"Export the model with paddle.jit.save, and give {_WANTED}.",
+    ),
+    ".info": f"holds only notes from training. Give {_WANTED} beside it.",
+}
+
+
+def find_program(path: Path) -> Path | None:
+    """None where the path does not point to a Paddle model."""
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return _program_in(path)
+    if not path.is_file():  # Paddle's own functions take the files' common prefix
+        return _with_prefix(path)
+    if suffix in _NOT_MODELS:
+        raise UserError(f"{path} {_NOT_MODELS[suffix]}")
+    if suffix in _PROGRAM_SUFFIXES or path.name == "__model__":
+        return path
+    if path.name in _PROGRAM_NAMES and find_weights(path):
+        return path
+    if suffix != _WEIGHTS_SUFFIX and path.name not in _WEIGHTS_NAMES:
+        return None
+    program = _with_prefix(path.with_suffix("")) if suffix else _named(path.parent, _PROGRAM_NAMES)
+    if program is None:
+        raise UserError(f"{path} holds only weights. Put {_WANTED} of the same name beside it.")
+    return program
+
+
+def weights_names(program: Path) -> tuple[str, ...]:
+    """What a file with all the program's weights may be called, the usual name first."""
+    own = program.stem + _WEIGHTS_SUFFIX
+    return (own,) if program.suffix else (*_WEIGHTS_NAMES, own)
+
+
+def find_weights(program: Path) -> Path | None:
+    return _named(program.parent, weights_names(program))
+
+
+def _named(folder: Path, names: tuple[str, ...]) -> Path | None:
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def _with_prefix(prefix: Path) -> Path | None:
+    return _named(prefix.parent, tuple(prefix.name + suffix for suffix in _PROGRAM_SUFFIXES))
+
+
+def _program_in(folder: Path) -> Path | None:
+    files = sorted(path for path in folder.iterdir() if path.is_file())
+    # A JSON file without weights beside it is more likely a configuration.
+    programs = {p.stem: p for p in files if p.suffix.lower() == ".json" and find_weights(p)}
+    programs |= {p.stem: p for p in files if p.suffix.lower() == ".pdmodel"}
+    if len(programs) > 1:
+        names = listing([program.name for program in programs.values()])
+        raise UserError(f"{folder} holds several models: {names}. Give the file of one.")
+    others = (*_PROGRAM_NAMES, "inference.json")
+    optimised = next((path for path in files if path.suffix.lower() == ".nb"), None)
+    found = next(iter(programs.values()), None) or _named(folder, others)
+    return found or (optimised and find_program(optimised))

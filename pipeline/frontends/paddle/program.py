@@ -1,0 +1,63 @@
+"""A Paddle program, in the one form that both of its file formats are read into."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensortap.ops.tensors import BFLOAT16, DType
+
+_DTYPES: dict[int, DType] = {
+    0: np.dtype(np.bool),
+    1: np.dtype(np.int16),
+    2: np.dtype(np.int32),
+    3: np.dtype(np.int64),
+    4: np.dtype(np.float16),
+    5: np.dtype(np.float32),
+    6: np.dtype(np.float64),
+    20: np.dtype(np.uint8),
+    21: np.dtype(np.int8),
+    22: BFLOAT16,
+}
+_DTYPES_BY_EITHER = {key: dtype for code, dtype in _DTYPES.items() for key in (code, dtype.name)}
+
+Slots = Mapping[str, tuple[str, ...]]
+
+
+def dtype_of(code_or_name: int | str) -> DType | None:
+    """None for the types that are not real numbers."""
+    return _DTYPES_BY_EITHER.get(code_or_name)
+
+
+@dataclass(frozen=True, slots=True)
+class Variable:
+    """A tensor as the program declares it. An open dimension is negative."""
+
+    dtype: DType | None
+    dims: tuple[int, ...]
+    lod_levels: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    """`type` is the model's own word for the op, and `kind` names its translation.
+
+    Slots and attributes have ProgramDesc's names. An attribute whose value is a tensor is an
+    input slot of the attribute's name. Outputs are in the order of their rows.
+    """
+
+    type: str
+    kind: str
+    inputs: Slots
+    outputs: Slots
+    attributes: Mapping[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    weights: tuple[str, ...]
+    variables: Mapping[str, Variable]
+    ops: tuple[Op, ...]

@@ -1,0 +1,72 @@
+"""Reads a ProgramDesc: the `.pdmodel` or `__model__` of Paddle 1 and 2."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from google.protobuf.message import DecodeError, Message
+
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.frontends.paddle.program import Op, Program, Slots, Variable, dtype_of
+from tensortap.pipeline.frontends.paddle.schema import VALUE_FIELDS, ProgramMessage
+
+_DENSE_TENSOR = 7
+
+
+def read_program_desc(content: bytes) -> Program:
+    try:
+        block = ProgramMessage.FromString(content).blocks[0]
+        ops = [_op(message) for message in block.ops]
+        inputs, outputs = _ends(ops, "feed"), _ends(ops, "fetch")
+    except (DecodeError, LookupError, TypeError, ValueError):
+        raise UserError(
+            f"It is not a Paddle model, or is truncated ({len(content):,} bytes). "
+            "Export or download it again."
+        ) from None
+    tensors = {_text(v.name): v for v in block.variables if v.type.kind == _DENSE_TENSOR}
+    return Program(
+        inputs=inputs,
+        outputs=outputs,
+        weights=tuple(name for name, tensor in tensors.items() if tensor.persistable),
+        variables={name: _variable(tensor.type.dense) for name, tensor in tensors.items()},
+        ops=tuple(op for op in ops if op.type not in ("feed", "fetch")),
+    )
+
+
+def _text(raw: bytes) -> str:
+    return raw.decode(errors="replace")
+
+
+def _variable(dense: Any) -> Variable:
+    return Variable(dtype_of(dense.tensor.dtype), tuple(dense.tensor.dims), dense.lod_level)
+
+
+def _ends(ops: Sequence[Op], kind: str) -> tuple[str, ...]:
+    """What the `feed` ops write, or what the `fetch` ops read."""
+    chosen = sorted((op for op in ops if op.type == kind), key=lambda op: op.attributes["col"])
+    return tuple((op.outputs["Out"] if kind == "feed" else op.inputs["X"])[0] for op in chosen)
+
+
+def _op(message: Any) -> Op:
+    inputs, attributes = dict(_slots(message.inputs)), {}
+    for attribute in message.attributes:
+        name, field = _text(attribute.name), VALUE_FIELDS[attribute.code]
+        value = _plain(getattr(attribute, field))
+        if field.startswith("variable"):
+            inputs[name] = value if field == "variables" else (value,)
+        else:
+            attributes[name] = value
+    kind = _text(message.type)
+    return Op(kind, kind, inputs, _slots(message.outputs), attributes)
+
+
+def _slots(slots: Iterable[Any]) -> Slots:
+    """Sorted, which is the order of Paddle-Lite's rows."""
+    return dict(sorted((_text(slot.name), _plain(slot.variables)) for slot in slots))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return _text(value)
+    if isinstance(value, Message):  # a scalar, of which one field is set
+        return next((number for _, number in value.ListFields()), None)
+    return value if isinstance(value, int | float) else tuple(map(_plain, value))

@@ -1,0 +1,138 @@
+"""Turns a program into a graph: a layer of primitives for each op."""
+
+import importlib
+import pkgutil
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.frontends.paddle import translations
+from tensortap.pipeline.frontends.paddle.builder import TRANSLATIONS, Builder, Result, Scope
+from tensortap.pipeline.frontends.paddle.program import Op, Program, Variable
+from tensortap.pipeline.graph import Graph, Input, Layer
+from tensortap.pipeline.lods import MOST_LEVELS, offsets_name
+from tensortap.pipeline.sources import MemorySource, Source
+
+for _family in pkgutil.iter_modules(translations.__path__, f"{translations.__name__}."):
+    importlib.import_module(_family.name)
+
+
+def check_ops(program: Program) -> None:
+    """Name all the ops that have no translation."""
+    unknown: dict[str, str] = {}
+    for op in program.ops:
+        if op.kind not in TRANSLATIONS:
+            unknown.setdefault(op.type, _label(op))
+    if unknown:
+        lines = (f"  {kind!r}, first in layer {layer!r}" for kind, layer in unknown.items())
+        raise UserError(
+            "\n".join(["The model has operators that tensortap does not know:", *lines])
+            + "\nExport it without them (they are often post-processing), or convert it with "
+            "paddle2onnx."
+        )
+
+
+def translate(program: Program, weights: Mapping[str, Source]) -> Graph:
+    inputs = [_input(name, program.variables.get(name)) for name in program.inputs]
+    translator = _Translator(program, weights)
+    layers = tuple(translator.layer(number, op) for number, op in enumerate(program.ops))
+    scope = translator.scope
+    outputs = tuple(dict.fromkeys(scope.tensors.get(name, name) for name in program.outputs))
+    read = {*outputs, *(name for layer in layers for name in layer.inputs)}
+    # Paddle lets any input be fed with offsets, so an input that a sequence op needs them of has
+    # them even where it is not declared so.
+    undeclared = {offsets_name(n, 0) for n in program.inputs if not program.variables[n].lod_levels}
+    absent = undeclared - read
+    lods = {name: levels for name, levels in scope.lods.items() if absent.isdisjoint(levels)}
+    read.update(*lods.values())
+    offsets = [name for given in program.inputs for name in lods.get(given, ())]
+    return Graph(
+        inputs=(*inputs, *(Input(name, np.dtype(np.int64), (None,)) for name in offsets)),
+        outputs=outputs,
+        layers=layers,
+        weights={name: source for name, source in scope.weights.items() if name in read},
+        lods=lods,
+    )
+
+
+def _input(name: str, declared: Variable | None) -> Input:
+    if declared is None or declared.dtype is None:
+        raise UserError(f"{name!r} is not a tensor of numbers; only those are supported.")
+    if not 0 <= declared.lod_levels <= MOST_LEVELS:
+        raise UserError(f"{name!r} has {declared.lod_levels} levels of LoD; at most {MOST_LEVELS}.")
+    return Input(name, declared.dtype, tuple(None if n < 0 else n for n in declared.dims))
+
+
+def _label(op: Op) -> str:
+    """The layer's name, as near as it can be told without translating the op."""
+    slots = (op.outputs.get(slot, ()) for slot in ("Out", "Output", "Y", *op.outputs))
+    return next((name for names in slots for name in names), op.type)
+
+
+class _Translator:
+    def __init__(self, program: Program, weights: Mapping[str, Source]) -> None:
+        values = {n: w.array for n, w in weights.items() if isinstance(w, MemorySource)}
+        self.scope = Scope(program.variables, dict(weights), {}, values)
+        for name in program.inputs:
+            levels = range(max(program.variables[name].lod_levels, 1))
+            self.scope.lods[name] = tuple(offsets_name(name, level) for level in levels)
+        self._given = {*program.inputs, *weights}
+        self._writes = Counter(n for op in program.ops for s in op.outputs.values() for n in s)
+        self._written = Counter[str]()
+
+    def layer(self, number: int, op: Op) -> Layer:
+        builder = Builder(op, self.scope, f"{op.type}#{number}.")
+        try:
+            results = _by_variable(op, builder, TRANSLATIONS[op.kind](builder))
+        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+            raise UserError(
+                f"Layer {_label(op)!r} ({op.type}) is not supported as it stands: "
+                f"{str(error).rstrip('.')}."
+            ) from None
+        made = {name for node in builder.nodes for name in node.outputs}
+        outputs, renamed = [], dict[str, str]()
+        for variable in dict.fromkeys(name for slot in op.outputs.values() for name in slot):
+            if variable in self._given and variable not in results:
+                continue  # such as batch_norm's MeanOut, which names a weight
+            outputs.append(name := self._next_name(variable))
+            if (tensor := results.get(variable)) is None:
+                continue
+            self.scope.tensors[variable] = name
+            if tensor in self.scope.values:
+                self.scope.values[name] = self.scope.values[tensor]
+            if builder.output_lod:
+                self.scope.lods[name] = builder.output_lod
+            if tensor not in made or tensor in renamed:
+                tensor = builder.emit("Identity", tensor)
+            renamed[tensor] = name
+        nodes = tuple(
+            replace(
+                node,
+                inputs=tuple(renamed.get(name, name) for name in node.inputs),
+                outputs=tuple(renamed.get(name, name) for name in node.outputs),
+            )
+            for node in builder.nodes
+        )
+        return Layer(next(iter(renamed.values())), op.type, nodes, tuple(outputs))
+
+    def _next_name(self, variable: str) -> str:
+        """A variable may be written often, a tensor only once. The last write keeps the name."""
+        self._written[variable] += 1
+        is_last = self._written[variable] == self._writes[variable]
+        if is_last and variable not in self._given:
+            return variable
+        return f"{variable}@{self._written[variable]}"
+
+
+def _by_variable(op: Op, builder: Builder, result: Result) -> dict[str, str]:
+    if isinstance(result, dict):
+        pairs = [(name, result[slot]) for slot in result for name in op.outputs.get(slot, ())]
+    else:
+        tensors = [result] if isinstance(result, str) else result
+        pairs = list(zip(op.outputs.get(builder.main_slot, ()), tensors, strict=True))
+    if not pairs or not all(name for name, _ in pairs):
+        raise ValueError("it lacks an output")
+    return dict(pairs)

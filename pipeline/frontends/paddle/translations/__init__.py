@@ -1,0 +1,1 @@
+"""What each Paddle op is in primitives, a file per family."""

@@ -1,0 +1,109 @@
+"""Interpolation, padding, and the other ops that move an image's values about."""
+
+import numpy as np
+
+from tensortap.pipeline.frontends.paddle.builder import Builder, Operand, translates
+from tensortap.pipeline.frontends.paddle.translations.layout import (
+    channels_first,
+    in_own_layout,
+    is_channels_last,
+)
+
+_MODES = {
+    "nearest": "nearest",
+    "linear": "linear",
+    "bilinear": "linear",
+    "trilinear": "linear",
+    "bicubic": "cubic",
+}
+_PAD_MODES = {
+    "constant": "constant",
+    "reflect": "reflect",
+    "edge": "edge",
+    "replicate": "edge",
+    "circular": "wrap",
+}
+
+
+@translates(*(f"{name}_interp{version}" for name in _MODES for version in ("", "_v2")))
+def _interpolate(op: Builder) -> str:
+    x, mode = channels_first(op), _MODES[op.kind.partition("_")[0]]
+    attributes = {"mode": mode, "coordinate_transformation_mode": _coordinates(op, mode)}
+    if mode == "nearest":
+        attributes["nearest_mode"] = "round_prefer_ceil" if op.flag("align_corners") else "floor"
+    return in_own_layout(op, op.emit("Resize", x, "", *_scales_or_sizes(op, x), **attributes))
+
+
+def _coordinates(op: Builder, mode: str) -> str:
+    if op.flag("align_corners"):
+        return "align_corners"
+    if mode == "nearest" or (mode == "linear" and op.integer("align_mode", default=1) == 1):
+        return "asymmetric"
+    return "pytorch_half_pixel"
+
+
+def _scales_or_sizes(op: Builder, x: str) -> tuple[Operand, ...]:
+    axes = op.rank() - 2
+    size: Operand
+    if op.has("size", "SizeTensor", "OutSize"):
+        size = op.index_list("size", "SizeTensor", "OutSize")
+    elif (given := np.ravel(op.value("scale", "Scale", default=0))).size and given.min() > 0:
+        scales = np.broadcast_to(given, axes)
+        if op.kind.endswith("_v2") or (scales % 1 == 0).all():
+            return (op.constant([1, 1, *scales], np.float32),)
+        # The first version takes only the size from the scale, and samples by the sizes' ratio.
+        lengths = op.cast(op.emit("Shape", x, start=2), np.float32)
+        size = op.cast(op.emit("Mul", lengths, op.constant(scales, np.float32)), np.int64)
+    else:
+        size = [op.integer(name) for name in ("out_d", "out_h", "out_w")[-axes:]]
+    return "", op.join(op.emit("Shape", x, end=2), size)
+
+
+@translates("pad")
+def _pad(op: Builder) -> str:
+    pairs = op.integers("paddings")
+    value = op.scalar("pad_value", dtype=op.dtype(), default=0)
+    return op.emit("Pad", op.input(), pairs[::2] + pairs[1::2], value)
+
+
+@translates("pad2d", "pad3d")
+def _pad_image(op: Builder) -> str:
+    """pad2d lists its pairs from the first spatial axis on, and pad3d from the last."""
+    count = op.rank() - 2
+    pairs = range(count) if op.kind == "pad2d" else range(count - 1, -1, -1)
+    zero = 2 * count
+    starts = [2 * pair for pair in pairs]
+    sides = (starts, [start + 1 for start in starts])
+    outer = ([zero], [zero]) if is_channels_last(op) else ([zero, zero], [])
+    order = [at for side in sides for at in (*outer[0], *side, *outer[1])]
+    given = op.join(op.index_list("paddings", "Paddings"), [0])
+    pads = op.emit("Gather", given, order) if isinstance(given, str) else [given[i] for i in order]
+    value = op.constant(op.number("pad_value" if op.kind == "pad2d" else "value", default=0))
+    return op.emit("Pad", op.input(), pads, value, mode=op.choice("mode", _PAD_MODES, "constant"))
+
+
+@translates("pixel_shuffle")
+def _pixel_shuffle(op: Builder) -> str:
+    x, factor = channels_first(op), op.integer("upscale_factor")
+    return in_own_layout(op, op.emit("DepthToSpace", x, blocksize=factor, mode="CRD"))
+
+
+@translates("shuffle_channel", "channel_shuffle")
+def _shuffle_channels(op: Builder) -> str:
+    x, groups = channels_first(op), op.integer("group" if op.has("group") else "groups")
+    grouped = op.emit("Reshape", x, op.join([0, groups, -1], op.emit("Shape", x, start=2)))
+    swapped = op.emit("Transpose", grouped, perm=[0, 2, 1, 3, 4])
+    return in_own_layout(op, op.emit("Reshape", swapped, op.emit("Shape", x)))
+
+
+@translates("grid_sampler")
+def _grid_sample(op: Builder) -> str:
+    paddings = {name: name for name in ("zeros", "border", "reflection")}
+    return op.emit(
+        "GridSample",
+        op.input(),
+        op.input("Grid"),
+        align_corners=int(op.flag("align_corners", True)),
+        mode=op.choice("mode", _MODES, "bilinear"),
+        padding_mode=op.choice("padding_mode", paddings, "zeros"),
+    )
