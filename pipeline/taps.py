@@ -19,8 +19,9 @@ class TensorRecord(NamedTuple):
     blocks: int = 1
 
     def merge(self, following: "TensorRecord") -> "TensorRecord":
+        """In a loop, the type and the dump are those of the last trip."""
         statistics = self.statistics.merge(following.statistics)
-        return TensorRecord(self.type, statistics, self.path, self.blocks + following.blocks)
+        return following._replace(statistics=statistics, blocks=self.blocks + following.blocks)
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,8 +31,8 @@ class ProfileTap:
     def __call__(self, piece: Piece, stored: tuple[DType, ...]) -> TensorRecord:
         values, dtype = piece.lanes[0], stored[0]
         kind, statistics = TensorType(piece.block.extent, dtype), Statistics.of(values)
-        if self.dump is None:
-            return TensorRecord(kind, statistics, None)
+        if self.dump is None or not piece.final:
+            return TensorRecord(kind, statistics, None, int(piece.final))
         self.dump.write(piece.block, values, dtype)
         return TensorRecord(kind, statistics, self.dump.path)
 
@@ -43,13 +44,10 @@ def dump_taps(
     rows = {name: row for row, name in enumerate(plan.slots) if name in names}
     taps = {}
     for first, *others in plan.stages:
-        for step in first.steps:
-            for write in step.writes:
-                if write and write.name in rows:
-                    writer = store.array_writer(rows[write.name], write.name)
-                    if others and write.block:
-                        writer = writer.created(
-                            write.block, write.stored_type(step.layer, precision)
-                        )
-                    taps[write.name] = ProfileTap(writer)
+        for layer, write in first.writes():
+            if write.name in rows:
+                writer = store.array_writer(rows[write.name], write.name)
+                if others and write.block:
+                    writer = writer.created(write.block, write.stored_type(layer, precision))
+                taps[write.name] = ProfileTap(writer)
     return taps

@@ -4,7 +4,6 @@ import importlib
 import pkgutil
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -47,15 +46,14 @@ def translate(program: Program, weights: Mapping[str, Source]) -> Graph:
     undeclared = {offsets_name(n, 0) for n in program.inputs if not program.variables[n].lod_levels}
     absent = undeclared - read
     lods = {name: levels for name, levels in scope.lods.items() if absent.isdisjoint(levels)}
-    read.update(*lods.values())
     offsets = [name for given in program.inputs for name in lods.get(given, ())]
     return Graph(
         inputs=(*inputs, *(Input(name, np.dtype(np.int64), (None,)) for name in offsets)),
         outputs=outputs,
         layers=layers,
-        weights={name: source for name, source in scope.weights.items() if name in read},
+        weights=scope.weights,
         lods=lods,
-    )
+    ).pruned()
 
 
 def _input(name: str, declared: Variable | None) -> Input:
@@ -108,15 +106,8 @@ class _Translator:
             if tensor not in made or tensor in renamed:
                 tensor = builder.emit("Identity", tensor)
             renamed[tensor] = name
-        nodes = tuple(
-            replace(
-                node,
-                inputs=tuple(renamed.get(name, name) for name in node.inputs),
-                outputs=tuple(renamed.get(name, name) for name in node.outputs),
-            )
-            for node in builder.nodes
-        )
-        return Layer(next(iter(renamed.values())), op.type, nodes, tuple(outputs))
+        layer = Layer(next(iter(renamed.values())), op.type, tuple(builder.nodes), tuple(outputs))
+        return layer.renamed(renamed)
 
     def _next_name(self, variable: str) -> str:
         """A variable may be written often, a tensor only once. The last write keeps the name."""

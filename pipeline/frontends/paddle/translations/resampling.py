@@ -28,7 +28,11 @@ _PAD_MODES = {
 @translates(*(f"{name}_interp{version}" for name in _MODES for version in ("", "_v2")))
 def _interpolate(op: Builder) -> str:
     x, mode = channels_first(op), _MODES[op.kind.partition("_")[0]]
-    attributes = {"mode": mode, "coordinate_transformation_mode": _coordinates(op, mode)}
+    attributes = {
+        "axes": list(range(2, op.rank())),
+        "coordinate_transformation_mode": _coordinates(op, mode),
+        "mode": mode,
+    }
     if mode == "nearest":
         attributes["nearest_mode"] = "round_prefer_ceil" if op.flag("align_corners") else "floor"
     return in_own_layout(op, op.emit("Resize", x, "", *_scales_or_sizes(op, x), **attributes))
@@ -50,13 +54,13 @@ def _scales_or_sizes(op: Builder, x: str) -> tuple[Operand, ...]:
     elif (given := np.ravel(op.value("scale", "Scale", default=0))).size and given.min() > 0:
         scales = np.broadcast_to(given, axes)
         if op.kind.endswith("_v2") or (scales % 1 == 0).all():
-            return (op.constant([1, 1, *scales], np.float32),)
+            return (op.constant(scales, np.float32),)
         # The first version takes only the size from the scale, and samples by the sizes' ratio.
         lengths = op.cast(op.emit("Shape", x, start=2), np.float32)
         size = op.cast(op.emit("Mul", lengths, op.constant(scales, np.float32)), np.int64)
     else:
         size = [op.integer(name) for name in ("out_d", "out_h", "out_w")[-axes:]]
-    return "", op.join(op.emit("Shape", x, end=2), size)
+    return "", size
 
 
 @translates("pad")
