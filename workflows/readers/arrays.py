@@ -4,6 +4,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -26,13 +27,18 @@ def read_arrays(path: Path) -> Array | dict[str, Array]:
     """The array of an .npy file, or the named arrays of an .npz file."""
     try:
         with path.expanduser().open("rb") as file:
-            loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            return parse_arrays(file, str(path))
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror or error}.") from None
+
+
+def parse_arrays(file: BinaryIO, name: str) -> Array | dict[str, Array]:
+    try:
+        loaded = np.load(file, allow_pickle=False)
+        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
     except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error):
         raise UserError(
-            f"{path} is not an .npy or .npz file of plain arrays, or is truncated. "
+            f"{name} is not an .npy or .npz file of plain arrays, or is truncated. "
             "Save it with numpy.save or numpy.savez."
         ) from None
 
