@@ -1,14 +1,33 @@
 """How loops are compiled: without the GIL, cached on disk, and with NaN and infinity intact."""
 
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core import event
 
 from tensortap.ops.buffers import contiguous
 from tensortap.ops.tensors import Array
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+
+class _CompilingNote(event.Listener):
+    """Says, once, why a run is slow. Numba sends no event for what it loads from its cache."""
+
+    said = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.said and started.data["dispatcher"].__module__.startswith("tensortap."):
+            self.said = True
+            logging.getLogger(__name__).info("Compiling kernels. Later runs find them cached.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompilingNote())
 
 
 def _compiler(*fastmath: str) -> Callable[[Loop], Loop]:

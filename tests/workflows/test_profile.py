@@ -226,3 +226,15 @@ def test_help_loads_no_heavy_library():
     code = "import sys, tensortap.workflows.cli.app; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"numpy", "numba", "onnx", "dask", "zarr"}.intersection(loaded)
+
+
+def test_only_the_first_run_compiles_and_it_says_so(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+
+    def cached():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*.nbc")}
+
+    assert "Compiling" in run_as_process("profile", "example:segmenter").err
+    compiled = cached()
+    assert "Compiling" not in run_as_process("profile", "example:segmenter").err
+    assert compiled == cached() != {}
