@@ -60,7 +60,7 @@ class Lane:
         self, layer: str, write: Write, value: Array, shared: Sequence[Array | None]
     ) -> Array:
         """Round in place, unless the value is a view of one of the `shared` arrays."""
-        rounding = self._rounding(layer, write)
+        rounding = self._rounding(write.follows or layer, write)
         if rounding is None:
             return value
         borrowed = any(x is not None and np.may_share_memory(value, x) for x in shared)

@@ -24,13 +24,16 @@ class Read(NamedTuple):
 
 
 class Write(NamedTuple):
+    """A conversion's result is kept in float32 together with the layer that it `follows`."""
+
     name: str
     block: Block | None
     dtype: DType
     rounds: bool
+    follows: str | None = None
 
     def stored_type(self, layer: str, precision: Precision) -> DType:
-        rounding = precision.rounding(layer, self.dtype) if self.rounds else None
+        rounding = precision.rounding(self.follows or layer, self.dtype) if self.rounds else None
         return compute_dtype(self.dtype) if rounding is None else rounding.format.dtype
 
 

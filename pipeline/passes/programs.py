@@ -45,10 +45,10 @@ class _Writer:
         self.inputs = {given.name for given in graph.inputs}
         self.exact = exact_tensors(graph, bindings, facts)
         self.rounded_by = {
-            name: layer.name
+            name: layer.follows or layer.name
             for layer in graph.layers
             for name in layer.outputs
-            if name not in self.exact
+            if layer.rounds and name not in self.exact
         }
         self.owners = {name: layer for layer in graph.layers for name in layer.written}
         self.blocks = {
@@ -86,9 +86,7 @@ class _Writer:
     def _step(self, member: SplitNode, number: int) -> Step:
         node, layer, binding = member.node, member.layer.name, self.bindings[member.node]
         writes = tuple(
-            Write(name, self.blocks[name][number], self.facts.dtypes[name], name in self.rounded_by)
-            if name
-            else None
+            self._write(name, number, member.layer.follows) if name else None
             for name in node.outputs
         )
         if member.bodies:
@@ -121,6 +119,10 @@ class _Writer:
         reads = tuple(self._whole(name) if name else None for name in arguments)
         return Step(layer, self.bindings[node].function, reads, writes, bodies=tuple(programs))
 
+    def _write(self, name: str, number: int, follows: str | None) -> Write:
+        block, dtype = self.blocks[name][number], self.facts.dtypes[name]
+        return Write(name, block, dtype, name in self.rounded_by, follows)
+
     def _whole(self, name: str) -> Read:
         return Read(name, self._cut(name, ())[0], self.facts.dtypes[name], rounds=False)
 
@@ -143,9 +145,8 @@ class _Writer:
             return value if need is None else np.asarray(value[need.index])
         own = self.owners.get(name) is member.layer
         block = need or self._cut(name, ())[0]
-        return Read(
-            name, block, facts.dtypes[name], not (unrounded or own), self.rounded_by.get(name), own
-        )
+        rounds = member.layer.rounds and not (unrounded or own or member.layer.follows)
+        return Read(name, block, facts.dtypes[name], rounds, self.rounded_by.get(name), own)
 
     def _literal(self, name: str) -> Array:
         return np.asarray(self.facts.values[name], compute_dtype(self.facts.dtypes[name]))
