@@ -31,7 +31,7 @@ class Block(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return tuple(stop - start for start, stop in self.spans)
+        return tuple([stop - start for start, stop in self.spans])
 
     @property
     def size(self) -> int:

@@ -5,6 +5,7 @@ kernels do. A buffer returns here when the last view of it dies, so reuse can ne
 an array that anything still reads.
 """
 
+import atexit
 import math
 import weakref
 
@@ -14,8 +15,11 @@ from numpy.typing import DTypeLike
 from tensortap.ops.tensors import Array, Shape
 
 _ALIGNMENT = 64
-_MOST_IDLE_BYTES = 192 << 20
+_MOST_IDLE = 6  # buffers of one size
+_MOST_IDLE_BYTES = 64 << 20  # likewise
 _idle: dict[int, list[memoryview]] = {1 << power: [] for power in range(16, 27)}
+_lent: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
+atexit.register(_lent.clear)  # no callback may run while this module is torn down
 
 
 def empty(shape: Shape, dtype: DTypeLike) -> Array:
@@ -30,7 +34,8 @@ def empty(shape: Shape, dtype: DTypeLike) -> Array:
     except IndexError:
         memory = _allocate(capacity)
     owner = np.frombuffer(memory, dtype, count)
-    weakref.finalize(owner, _recycle, memory).atexit = False
+    watch = weakref.ref(owner, _recycle)
+    _lent[id(watch)] = watch, memory
     return owner.reshape(shape)
 
 
@@ -54,8 +59,9 @@ def _allocate(capacity: int) -> memoryview:
     return raw[start : start + capacity].data
 
 
-def _recycle(memory: memoryview) -> None:
-    # Finalizers run at any point of any thread, so this takes no lock; the bound is approximate.
-    idle_bytes = sum(capacity * len(buffers) for capacity, buffers in _idle.items())
-    if idle_bytes + memory.nbytes <= _MOST_IDLE_BYTES:
-        _idle[memory.nbytes].append(memory)
+def _recycle(watch: weakref.ref[Array]) -> None:
+    # This runs at any point of any thread, so it takes no lock, and the bounds are approximate.
+    _, memory = _lent.pop(id(watch))
+    idle = _idle[memory.nbytes]
+    if len(idle) < min(_MOST_IDLE, _MOST_IDLE_BYTES // memory.nbytes):
+        idle.append(memory)

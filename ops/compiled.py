@@ -48,5 +48,5 @@ def compiled_sum(loop: Loop) -> Loop:
 def readonly(x: Array) -> Array:
     """A contiguous, read-only view. Numba would otherwise compile once for each combination."""
     view = contiguous(x).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view

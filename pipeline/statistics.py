@@ -1,5 +1,6 @@
 """Paddle-Lite's three figures, with the range and the non-finite counts, as a mergeable record."""
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -37,31 +38,17 @@ class Statistics(NamedTuple):
     def of(cls, block: Array) -> "Statistics":
         if not block.size:
             return cls()
-        values = readonly(contiguous(block, None if block.dtype == FLOAT32 else np.float64)).ravel()
-        bits = values.itemsize
-        total, m2, growth, ends = _scan(values, values.view(f"i{bits}"), values.view(f"u{bits}"))
-        extremes = ends.view(values.dtype).tolist()
-        nan = inf = 0
-        if not all(map(math.isfinite, extremes)):
-            *extremes, nan, inf = _scan_non_finite(values)
-        elif block.dtype.kind in "iu":  # float64 cannot hold every 64-bit integer
-            extremes = [block.min().item(), block.max().item()]
-        low, high = (
-            (min(extremes), max(extremes)) if nan + inf < block.size else (math.inf, -math.inf)
-        )
-        return cls(
-            block.size,
-            total,
-            m2,
-            growth,
-            values[0],
-            values[-1],
-            low,
-            high,
-            nan,
-            inf,
-            _at_limits(block),
-        )
+        if block.dtype == FLOAT32:
+            return cls._of_floats(readonly(block).ravel(), np.int32, np.uint32)
+        found = cls._of_floats(readonly(contiguous(block, np.float64)).ravel(), np.int64, np.uint64)
+        if block.dtype.kind in "iu":  # float64 cannot hold every 64-bit integer
+            found = found._replace(minimum=block.min().item(), maximum=block.max().item())
+        return found._replace(at_limits=_at_limits(block))
+
+    @classmethod
+    def _of_floats(cls, values: Array, signed: type, unsigned: type) -> "Statistics":
+        found = _scan(values, values.view(signed), values.view(unsigned))
+        return cls(values.size, *found[:3], values[0], values[-1], *found[3:])
 
     def merge(self, following: "Statistics") -> "Statistics":
         if not (self.size and following.size):
@@ -102,21 +89,24 @@ class Statistics(NamedTuple):
         )
 
 
+@functools.cache
 def is_quantized(dtype: DType) -> bool:
     """True of the integer types in which quantized models hold their tensors."""
     return "int" in dtype.name and dtype.itemsize <= 2
 
 
 def _at_limits(block: Array) -> int:
-    if block.dtype == FLOAT32 or not is_quantized(block.dtype):
+    if not is_quantized(block.dtype):
         return 0
     limits = ml_dtypes.iinfo(block.dtype)
     return int(np.count_nonzero(block == limits.min) + np.count_nonzero(block == limits.max))
 
 
 @compiled_sum
-def _scan(values: Array, signed: Array, unsigned: Array) -> tuple[float, float, float, Array]:
-    """The sum, the squared deviations, the growth, and three values that include both extremes.
+def _scan(
+    values: Array, signed: Array, unsigned: Array
+) -> tuple[float, float, float, float, float, int, int]:
+    """The sum, the squared deviations and the growth; the finite range, and the two counts.
 
     Floats are ordered as their bits are, backwards below zero, with NaN and infinity outermost.
     Integer minima vectorise, which those of floats do not while NaN must be respected.
@@ -136,11 +126,14 @@ def _scan(values: Array, signed: Array, unsigned: Array) -> tuple[float, float, 
     ends = np.empty(3, signed.dtype)
     ends[0], ends[1], ends[2] = low, high, outermost
     m2 = squares - offset * offset / values.size
-    return origin * values.size + offset, 0.0 if m2 < 0 else m2, growth, ends
+    extremes = ends.view(values.dtype)  # both ends of the range are among these three
+    finite = np.isfinite(extremes[0]) and np.isfinite(extremes[1]) and np.isfinite(extremes[2])
+    least, most, nan, inf = _finite_range(extremes) if finite else _finite_range(values)
+    return origin * values.size + offset, 0.0 if m2 < 0 else m2, growth, least, most, nan, inf
 
 
 @compiled
-def _scan_non_finite(values: Array) -> tuple[float, float, int, int]:
+def _finite_range(values: Array) -> tuple[float, float, int, int]:
     low, high, nan, inf = np.inf, -np.inf, 0, 0
     for value in values:
         if np.isfinite(value):
