@@ -1,13 +1,16 @@
 """The tap of a profile: a tensor's statistics and, where asked for, its dump."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from tensortap.ops.tensors import DType, TensorType
+from tensortap.ops.blocks import Block
+from tensortap.ops.tensors import Array, DType, TensorType
+from tensortap.pipeline.lods import offsets_of
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.sources import read_whole
 from tensortap.pipeline.statistics import Statistics
 from tensortap.pipeline.store import ArrayWriter, StoreWriter
 
@@ -41,7 +44,7 @@ def dump_taps(
     plan: Plan, precision: Precision, store: StoreWriter, names: Collection[str]
 ) -> dict[str, ProfileTap]:
     """An array with several blocks is created here, so that no two tasks race to create it."""
-    rows = {name: row for row, name in enumerate(plan.slots) if name in names}
+    rows = _array_numbers(plan, names)
     taps = {}
     for first, *others in plan.stages:
         for layer, write in first.writes():
@@ -51,3 +54,37 @@ def dump_taps(
                     writer = writer.created(write.block, write.stored_type(layer, precision))
                 taps[write.name] = ProfileTap(writer)
     return taps
+
+
+def dump_offsets(
+    plan: Plan,
+    store: StoreWriter,
+    names: Collection[str],
+    feeds: Mapping[str, Array],
+    records: Mapping[str, TensorRecord],
+) -> dict[str, Any]:
+    """Write the offsets that no task wrote, and give the summary's index of them all."""
+    holders, numbers = _offsets(plan, names), _array_numbers(plan, names)
+    entries = {}
+    for holder in set(holders.values()):
+        writer = store.array_writer(numbers[holder], holder)
+        if holder in records:
+            shape = records[holder].type.shape
+        else:
+            values = feeds[holder] if holder in feeds else read_whole(plan.graph.weights[holder])
+            writer.write(Block.whole(shape := values.shape), values, values.dtype)
+        entries[holder] = {"path": writer.path, "shape": list(shape)}
+    return {name: entries[holder] for name, holder in holders.items()}
+
+
+def _offsets(plan: Plan, names: Collection[str]) -> dict[str, str]:
+    """Those of the dumped tensors and, in any dump, those of the inputs."""
+    inputs = [given.name for given in plan.graph.inputs] if names else []
+    return offsets_of(plan.graph, [*inputs, *(name for name in plan.slots if name in names)])
+
+
+def _array_numbers(plan: Plan, names: Collection[str]) -> dict[str, int]:
+    """A tensor's number is that of its row, and offsets follow the last row."""
+    offsets = enumerate(dict.fromkeys(_offsets(plan, names).values()), start=len(plan.slots))
+    numbers = {name: number for number, name in offsets}
+    return numbers | {name: row for row, name in enumerate(plan.slots) if name in names}

@@ -9,10 +9,26 @@ from numpy.typing import ArrayLike
 
 from tensortap.ops.tensors import Array, Shape, is_float
 from tensortap.pipeline.errors import UserError, did_you_mean, dims, listing
-from tensortap.pipeline.graph import Input
+from tensortap.pipeline.graph import Graph, Input
+from tensortap.pipeline.lods import levels_among, offsets_of
+from tensortap.workflows.offsets import resolve_offsets
 
 _log = logging.getLogger(__name__)
 _FILLS = ("ones", "random")
+_LAYOUT_MENDS = {
+    (0, 3, 1, 2): "It looks like NHWC, and the model takes NCHW",
+    (0, 2, 3, 1): "It looks like NCHW, and the model takes NHWC",
+}
+
+
+def without_results(graph: Graph, given: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+    """A file of test data often holds the model's results beside its inputs."""
+    computed = [name for layer in graph.layers for name in layer.outputs]
+    results = given.keys() & {*computed, *offsets_of(graph, computed)}
+    if not results or any(wanted.name not in given for wanted in graph.inputs):
+        return dict(given)
+    _log.info(f"The model computes {listing(sorted(results))}, so the given values are not used.")
+    return {name: value for name, value in given.items() if name not in results}
 
 
 def resolve_feeds(
@@ -27,7 +43,7 @@ def resolve_feeds(
         raise UserError(f"There is no fill {fill!r}. Choose from {listing(_FILLS)}.")
     inputs = {wanted.name: wanted for wanted in declared}
     _check_names([*given, *shapes], inputs)
-    arrays = {name: _converted(inputs[name], np.asarray(value)) for name, value in given.items()}
+    arrays = {name: _converted(inputs[name], _array(name, value)) for name, value in given.items()}
     known = {name: tuple(shape) for name, shape in shapes.items()}
     for name, array in arrays.items():
         if known.setdefault(name, array.shape) != array.shape:
@@ -41,14 +57,19 @@ def resolve_feeds(
         pairs = zip(inputs[name].dims or (), shape, strict=False)
         symbols |= {dim: length for dim, length in pairs if isinstance(dim, str)}
     random = np.random.default_rng(seed) if fill == "random" else None
+    lods = {name: levels_among(name, inputs) for name in inputs}
+    offsets = {name for levels in lods.values() for name in levels}
     for name, wanted in inputs.items():
-        if name not in arrays:
-            shape = known[name] if name in known else _default_shape(wanted, symbols)
+        if name not in arrays and name not in offsets:
+            batch = _rows_divided(lods[name], arrays)
+            shape = known[name] if name in known else _default_shape(wanted, symbols, batch)
             arrays[name] = _filled(wanted, shape, random)
             filler = "ones" if random is None else f"random values (seed {seed})"
             _log.info(
                 f"The input {name!r} {dims(shape)} was not given; it is filled with {filler}."
             )
+        if lods[name]:
+            arrays |= resolve_offsets(name, len(np.atleast_1d(arrays[name])), lods[name], arrays)
     return {name: arrays[name] for name in inputs}
 
 
@@ -61,13 +82,25 @@ def _check_names(names: Iterable[str], inputs: Mapping[str, Input]) -> None:
             )
 
 
+def _array(name: str, value: ArrayLike) -> Array:
+    try:
+        return np.asarray(value)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise UserError(f"The input {name!r} is not an array of numbers: {error}") from None
+
+
+def _rows_divided(levels: Sequence[str], arrays: Mapping[str, Array]) -> int:
+    """The rows that a tensor's offsets imply, or 1 where it has none."""
+    return int(arrays[levels[-1]].max(initial=0)) if levels and levels[-1] in arrays else 1
+
+
 def _converted(wanted: Input, array: Array) -> Array:
-    """Convert between floats, or between integers, where no value leaves the type's range."""
+    """Convert between floats, or between integers and flags, where no value leaves the type's range."""
     if array.dtype.newbyteorder("=") == wanted.dtype:
         return array.astype(wanted.dtype, copy=False)
     problem = f"The input {wanted.name!r} is {array.dtype}, but the model takes {wanted.dtype}"
     floats = is_float(array.dtype) and is_float(wanted.dtype)
-    if not (floats or (array.dtype.kind in "iu" and wanted.dtype.kind in "iu")):
+    if not (floats or (array.dtype.kind in "biu" and wanted.dtype.kind in "biu")):
         raise UserError(f"{problem}. Preprocess it as the model expects, and save it in that type.")
     with np.errstate(over="ignore"):
         converted = array.astype(wanted.dtype)
@@ -90,22 +123,27 @@ def _check_shape(wanted: Input, shape: Shape) -> None:
         raise UserError(f"The shape {dims(shape)} of {wanted.name!r} has a negative length.")
     if _fits(wanted, shape):
         return
-    hint = ""
-    if len(shape) == 4 and _fits(wanted, (shape[0], shape[3], shape[1], shape[2])):
-        hint = " It looks like NHWC, and the model takes NCHW: transpose it by (0, 3, 1, 2)."
-    elif _fits(wanted, (1, *shape)):
-        hint = " It lacks the leading batch axis."
     raise UserError(
         f"The input {wanted.name!r} has the shape {dims(shape)}, "
-        f"but the model takes {_declared_dims(wanted)}.{hint}"
+        f"but the model takes {_declared_dims(wanted)}.{_shape_mend(wanted, shape)}"
     )
 
 
-def _default_shape(wanted: Input, symbols: Mapping[str, int]) -> Shape:
-    """Open dimensions follow the inputs that share their symbol, and an open batch is 1."""
+def _shape_mend(wanted: Input, shape: Shape) -> str:
+    if _fits(wanted, (1, *shape)):
+        return " It lacks the leading batch axis."
+    batched, first = ((1, *shape), "add a batch axis and ") if len(shape) == 3 else (shape, "")
+    for order, likeness in _LAYOUT_MENDS.items():
+        if len(batched) == len(order) and _fits(wanted, tuple(batched[axis] for axis in order)):
+            return f" {likeness}: {first}transpose it by {order}."
+    return ""
+
+
+def _default_shape(wanted: Input, symbols: Mapping[str, int], batch: int) -> Shape:
+    """Open dimensions follow the inputs that share their symbol; an open first one is `batch`."""
     lengths = [symbols.get(dim) if isinstance(dim, str) else dim for dim in wanted.dims or ()]
     if lengths and lengths[0] is None:
-        lengths[0] = 1
+        lengths[0] = batch
     if wanted.dims is not None and None not in lengths:
         return tuple(length for length in lengths if length is not None)
     typed = ",".join("N" if length is None else str(length) for length in lengths) or "N,N"

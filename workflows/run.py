@@ -17,11 +17,19 @@ class Run:
     """One profile. Get one from `Profiler.run` or `open_run`."""
 
     def __init__(
-        self, summary: Summary, store: str | None, outputs: Mapping[str, Array] | None = None
+        self,
+        summary: Summary,
+        store: str | None,
+        outputs: Mapping[str, Array] | None = None,
+        lods: Mapping[str, Any] | None = None,
     ) -> None:
         self._summary = summary
         self._store = store
         self._outputs = dict(outputs or {})
+        self._lods = {
+            name: (str(entry["path"]), tuple(entry["shape"]))
+            for name, entry in dict(lods or {}).items()
+        }
 
     @property
     def store(self) -> str | None:
@@ -33,7 +41,12 @@ class Run:
         return self._summary.to_dict()
 
     def tensor(self, name: str) -> Array:
-        """A dumped tensor by its name or alias. A fresh run also has the model's outputs."""
+        """A dumped tensor by its name or alias, or its offsets as `NAME@lod0`.
+
+        A fresh run also has the model's outputs.
+        """
+        if self._store is not None and name in self._lods:
+            return read_array(self._store, *self._lods[name])
         row = None if name in self._outputs else self._row(name)
         if row is None or row.name in self._outputs:
             return self._outputs[name if row is None else row.name]
@@ -46,6 +59,12 @@ class Run:
     def _row(self, name: str) -> Row:
         rows = {row.alias: row for row in self._summary.tensors if row.alias}
         rows |= {row.name: row for row in self._summary.tensors}
+        tensor, marked, level = name.rpartition("@lod")
+        if name not in rows and marked and tensor in rows:
+            raise UserError(
+                f"The run has no offsets {name!r}: {tensor!r} has no LoD level {level}, "
+                "or was not dumped, or is named here by its alias."
+            )
         if name not in rows:
             raise UserError(f"The run has no tensor {name!r}.{did_you_mean(name, rows)}")
         return rows[name]
@@ -59,7 +78,8 @@ def open_run(store: str | os.PathLike[str]) -> Run:
     """Open a complete run that was stored with `-o` or `output=`."""
     location = store_location(store)
     try:
-        return Run(Summary.from_dict(read_summary(location)), location)
+        summary = read_summary(location)
+        return Run(Summary.from_dict(summary), location, lods=summary.get("lods"))
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{location} has a damaged summary. Profile again.") from error
 

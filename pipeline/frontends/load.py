@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.frontends.examples import EXAMPLES
+from tensortap.pipeline.frontends.hub import HUB_PREFIX, download
 from tensortap.pipeline.frontends.onnx import from_proto, load_onnx
 from tensortap.pipeline.frontends.paddle.files import find_program
 from tensortap.pipeline.frontends.paddle.load import load_paddle
@@ -18,7 +19,7 @@ def load_model(model: str) -> Graph:
         if name not in EXAMPLES:
             raise UserError(f"There is no example {name!r}. The examples are {listing(EXAMPLES)}.")
         return from_proto(EXAMPLES[name]())
-    path = Path(model).expanduser()
+    path = download(model) if model.startswith(HUB_PREFIX) else Path(model).expanduser()
     try:
         if program := find_program(path):
             return load_paddle(program)

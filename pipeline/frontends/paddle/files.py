@@ -31,7 +31,7 @@ def find_program(path: Path) -> Path | None:
         return _with_prefix(path)
     if suffix in _NOT_MODELS:
         raise UserError(f"{path} {_NOT_MODELS[suffix]}")
-    if suffix in _PROGRAM_SUFFIXES or path.name == "__model__":
+    if is_program_name(path):
         return path
     if path.name in _PROGRAM_NAMES and find_weights(path):
         return path
@@ -41,6 +41,10 @@ def find_program(path: Path) -> Path | None:
     if program is None:
         raise UserError(f"{path} holds only weights. Put {_WANTED} of the same name beside it.")
     return program
+
+
+def is_program_name(path: Path) -> bool:
+    return path.suffix.lower() in _PROGRAM_SUFFIXES or path.name == "__model__"
 
 
 def weights_names(program: Path) -> tuple[str, ...]:
