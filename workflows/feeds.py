@@ -95,7 +95,7 @@ def _rows_divided(levels: Sequence[str], arrays: Mapping[str, Array]) -> int:
 
 
 def _converted(wanted: Input, array: Array) -> Array:
-    """Convert between floats, or between integers and flags, where no value leaves the type's range."""
+    """Convert among floats, or among integers and flags, where every value stays in range."""
     if array.dtype.newbyteorder("=") == wanted.dtype:
         return array.astype(wanted.dtype, copy=False)
     problem = f"The input {wanted.name!r} is {array.dtype}, but the model takes {wanted.dtype}"

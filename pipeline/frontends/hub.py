@@ -1,4 +1,4 @@
-"""Downloads an `hf://OWNER/REPO[@REVISION]/PATH` model, with its weights, to the hub's own cache."""
+"""Downloads an `hf://OWNER/REPO[@REVISION]/PATH` model and its weights to the hub's cache."""
 
 import contextlib
 import posixpath
