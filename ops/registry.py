@@ -19,6 +19,8 @@ Attributes = Mapping[str, Any]
 
 # A kernel with this keyword parameter is told how many outputs its node has.
 OUTPUT_COUNT = "output_count"
+# And one with this, the name of its first output, which no other node has.
+OUTPUT_NAME = "output_name"
 
 
 @dataclass(frozen=True, slots=True)

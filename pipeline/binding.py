@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensortap.ops.catalog import find_kernel
-from tensortap.ops.registry import OUTPUT_COUNT, Kernel
+from tensortap.ops.registry import OUTPUT_COUNT, OUTPUT_NAME, Kernel
 from tensortap.ops.rules import Rule, TypeRule
 from tensortap.ops.tensors import Array
 from tensortap.pipeline import flow
@@ -88,6 +88,8 @@ def _bind_kernel(node: Node, kernel: Kernel, arguments: list[Argument]) -> Bindi
             arguments[position] = np.array(attributes.pop(name))
     if OUTPUT_COUNT in kernel.attributes:
         attributes[OUTPUT_COUNT] = len(node.outputs)
+    if OUTPUT_NAME in kernel.attributes:
+        attributes[OUTPUT_NAME] = node.outputs[0]
     function = functools.partial(kernel.function, **attributes)
     rule = kernel.rule and functools.partial(kernel.rule, **attributes)
     types = kernel.types and functools.partial(kernel.types, **attributes)

@@ -47,8 +47,9 @@ class Statistics(NamedTuple):
 
     @classmethod
     def _of_floats(cls, values: Array, signed: type, unsigned: type) -> "Statistics":
-        found = _scan(values, values.view(signed), values.view(unsigned))
-        return cls(values.size, *found[:3], values[0], values[-1], *found[3:])
+        scanned = _scan(values, values.view(signed), values.view(unsigned))
+        total, m2, growth, low, high, nan, inf = scanned
+        return cls(values.size, total, m2, growth, values[0], values[-1], low, high, nan, inf)
 
     def merge(self, following: "Statistics") -> "Statistics":
         if not (self.size and following.size):

@@ -32,7 +32,7 @@ def _touched_groups(block: Block, x: TensorType, group: Array | None) -> tuple[B
     return leading(block, x, 1).along(1, (first * inputs, end * inputs)), spans
 
 
-def _conv_blocks(
+def conv_blocks(
     block: Block,
     x: TensorType,
     w: TensorType,
@@ -46,7 +46,7 @@ def _conv_blocks(
     return inputs, Block.whole(w.shape).along(0, block.spans[1]), channels(block, b), spans
 
 
-@op("Conv", blocks=_conv_blocks, settings=("group",))
+@op("Conv", blocks=conv_blocks, settings=("group",))
 def conv(
     x: Array,
     w: Array,
