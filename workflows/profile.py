@@ -14,9 +14,9 @@ from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.store import StoreWriter, check_writable, store_location
 from tensortap.pipeline.summary import Summary, summarise
-from tensortap.pipeline.taps import ProfileTap, dump_taps
+from tensortap.pipeline.taps import ProfileTap, TensorRecord, dump_offsets, dump_taps
 from tensortap.workflows.dumps import dated_store, dump_asked_by_environment, matching_tensors
-from tensortap.workflows.feeds import resolve_feeds
+from tensortap.workflows.feeds import resolve_feeds, without_results
 from tensortap.workflows.limits import checked_blocks, parse_size
 from tensortap.workflows.model import Model
 from tensortap.workflows.placement import open_executor
@@ -74,14 +74,17 @@ class Profiler:
         overwrite: bool = False,
     ) -> Run:
         """Profile one set of inputs. With `dump` left as None, the environment decides."""
-        feeds = resolve_feeds(self._model.graph.inputs, inputs or {}, shapes or {}, fill, seed)
+        graph = self._model.graph
+        feeds = resolve_feeds(
+            graph.inputs, without_results(graph, inputs or {}), shapes or {}, fill, seed
+        )
         parallelism = Parallelism(self._executor.thread_count(), self._blocks, self._memory_limit)
         plan = self._model.plan(feeds, parallelism, self._precision)
         dumped = matching_tensors(plan, _names(dump_only))
         if not dumped and (dump_asked_by_environment() if dump is None else dump):
             dumped = plan.slots
         if output is None and not dumped:
-            summary, outputs = self._profile(plan, feeds, {})
+            summary, outputs, _ = self._profile(plan, feeds, {})
             return Run(summary, None, outputs)
         location = store_location(dated_store() if output is None else output)
         check_writable(location, overwrite)
@@ -106,23 +109,25 @@ class Profiler:
             try:
                 self._executor.check_reaches(location)
                 taps = dump_taps(plan, self._precision, store, dumped)
-                summary, outputs = self._profile(plan, feeds, taps)
+                summary, outputs, records = self._profile(plan, feeds, taps)
+                lods = dump_offsets(plan, store, dumped, feeds, records)
             except UserError:
                 store.discard()
                 raise
         else:  # nothing streams, so an earlier run can stay until this one has succeeded
-            summary, outputs = self._profile(plan, feeds, {})
-            store = StoreWriter.begin(location)
-        store.finish(summary.to_dict())
-        return Run(summary, location, outputs)
+            summary, outputs, _ = self._profile(plan, feeds, {})
+            store, lods = StoreWriter.begin(location), {}
+        store.finish(summary.to_dict() | ({"lods": lods} if lods else {}))
+        return Run(summary, location, outputs, lods)
 
     def _profile(
         self, plan: Plan, feeds: Mapping[str, Array], dumps: Mapping[str, ProfileTap]
-    ) -> tuple[Summary, dict[str, Array]]:
+    ) -> tuple[Summary, dict[str, Array], dict[str, TensorRecord]]:
         model, precision = self._model, self._precision
         taps = {**dict.fromkeys(plan.slots, ProfileTap()), **dumps}
         findings, (outputs,), tasks = execute(plan, feeds, [precision], taps, self._executor)
-        return summarise(model.name, model.target, plan, precision, findings, tasks), outputs
+        summary = summarise(model.name, model.target, plan, precision, findings, tasks)
+        return summary, outputs, findings.records
 
 
 def _names(given: str | Iterable[str]) -> Iterable[str]:

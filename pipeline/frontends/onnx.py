@@ -33,7 +33,7 @@ def load_onnx(path: Path) -> Graph:
             "Export or download it again."
         )
     try:
-        return from_proto(model, WeightLocator(file, content).locate)
+        return from_proto(model, WeightLocator(file, content, path.parent).locate)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     except REFUSALS as error:  # from onnx, on a field that it cannot decode

@@ -37,6 +37,7 @@ class WeightLocator:
 
     file: FileStamp
     content: bytes
+    folder: Path
     searched_to: int = 0
 
     def locate(self, tensor: onnx.TensorProto) -> Source:
@@ -58,10 +59,12 @@ class WeightLocator:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, offset = Path(entries.get("location", "")), entries.get("offset", "0")
         kind = TensorType(tuple(tensor.dims), dtype_of(tensor.data_type, tensor.name))
-        folder = Path(self.file.path).parent
-        path = folder / location
+        # A model that is a link, as in the Hugging Face cache, has a folder at each end of it.
+        folders = (self.folder.resolve(), Path(self.file.path).parent)
+        paths = [folder / location for folder in folders]
+        path = next(filter(Path.is_file, paths), paths[0])
         about = f"The weight {tensor.name!r} is stored in {str(location)!r}"
-        if not path.resolve().is_relative_to(folder):
+        if not any(map(path.resolve().is_relative_to, folders)):
             raise UserError(f"{about}, outside the model's folder. Save it beside the model.")
         if not path.is_file():
             raise UserError(f"{about}, which is missing. Copy that file beside the model.")

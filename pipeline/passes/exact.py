@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from tensortap.ops.tensors import is_float
+from tensortap.pipeline.attribute_values import AttributeValue
 from tensortap.pipeline.binding import Binding
 from tensortap.pipeline.graph import Graph, Node
 from tensortap.pipeline.passes.shapes import Facts
@@ -18,6 +19,8 @@ def exact_tensors(graph: Graph, bindings: Mapping[Node, Binding], facts: Facts) 
     def is_exact(name: str) -> bool:
         if not is_float(facts.dtypes[name]):
             return name in facts.static
+        if isinstance(graph.weights.get(name), AttributeValue):
+            return True
         return name in as_setting and name not in as_data
 
     for _, node in reversed(list(graph.nodes())):
