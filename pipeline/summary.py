@@ -10,9 +10,12 @@ from tensortap.pipeline.graph import Layer
 from tensortap.pipeline.interpreter import Findings
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.statistics import is_quantized
 from tensortap.pipeline.store import FORMAT_VERSION
 from tensortap.pipeline.strict_json import decode_number, encode_number
 from tensortap.pipeline.taps import TensorRecord
+from tensortap.pipeline.transdata.planned import summarise_plan
+from tensortap.pipeline.transdata.summary import TransDataSummary
 
 _FIGURES = ("mean", "std", "ave_grow_rate", "min", "max")
 _LITE_TYPES = {"float32": "float", "float64": "double"}
@@ -44,6 +47,7 @@ class Row:
     max: float = math.nan
     nan: int = 0
     inf: int = 0
+    at_limits: float | None = None
     path: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
@@ -68,6 +72,7 @@ class Summary:
     keep_fp32: tuple[str, ...]
     tasks: int
     tensors: tuple[Row, ...]
+    transdata: TransDataSummary | None = None
 
     @property
     def memory(self) -> dict[str, int]:
@@ -92,14 +97,15 @@ class Summary:
             "tasks": self.tasks,
             "tensors": [row.to_dict() for row in self.tensors],
             "memory": self.memory,
-            "transdata": None,
+            "transdata": self.transdata and self.transdata.to_dict(),
         }
 
     @classmethod
     def from_dict(cls, entry: Mapping[str, Any]) -> Self:
         plain = {key: entry[key] for key in ("model", "target", "precision", "overflow", "tasks")}
         rows = tuple(map(Row.from_dict, entry["tensors"]))
-        return cls(**plain, keep_fp32=tuple(entry["keep_fp32"]), tensors=rows)
+        transdata = entry["transdata"] and TransDataSummary.from_dict(entry["transdata"])
+        return cls(**plain, keep_fp32=tuple(entry["keep_fp32"]), tensors=rows, transdata=transdata)
 
 
 def summarise(
@@ -112,7 +118,8 @@ def summarise(
 ) -> Summary:
     rows = tuple(row for layer in plan.graph.layers for row in _rows(layer, plan, findings))
     keep = tuple(layer.name for layer in plan.graph.layers if layer.name in precision.keep)
-    return Summary(model, target, precision.name, precision.overflow, keep, tasks, rows)
+    transdata = summarise_plan(plan, precision, findings.seconds)
+    return Summary(model, target, precision.name, precision.overflow, keep, tasks, rows, transdata)
 
 
 def _rows(layer: Layer, plan: Plan, findings: Findings[TensorRecord]) -> list[Row]:
@@ -124,7 +131,7 @@ def _rows(layer: Layer, plan: Plan, findings: Findings[TensorRecord]) -> list[Ro
             layer=layer.name,
             op=layer.op,
             kernel=f"{layer.op}:{kernel_place}",
-            place=layer.output_place or _place(record),
+            place=(None if record else layer.unused_place) or layer.output_place or _place(record),
             native=all(plan.bindings[node].native for node in layer.nodes),
             time_us=round(findings.seconds.get(layer.name, 0.0) * 1e6, 3),
             **plan.slots[name]._asdict(),
@@ -143,6 +150,7 @@ def _place(record: TensorRecord | None) -> str:
 def _measured(record: TensorRecord) -> dict[str, Any]:
     statistics = record.statistics
     low, high = statistics.finite_range
+    has_codes = is_quantized(record.type.dtype) and statistics.size > 0
     return {
         "unused": False,
         "shape": record.type.shape,
@@ -156,5 +164,6 @@ def _measured(record: TensorRecord) -> dict[str, Any]:
         "max": high,
         "nan": statistics.nan,
         "inf": statistics.inf,
+        "at_limits": statistics.at_limits / statistics.size if has_codes else None,
         "path": record.path,
     }

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from tensortap.pipeline.summary import Summary
+    from tensortap.workflows.transdata import TransData
 
 _WIDTH_OF_A_FILE = 120
 
@@ -29,6 +30,7 @@ def print_summary(summary: "Summary", form: str, json: bool) -> None:
     from tensortap.workflows.render.csv import csv_table
     from tensortap.workflows.render.lite import lite_table
     from tensortap.workflows.render.table import summary_table
+    from tensortap.workflows.render.transdata import transdata_text
 
     if json:
         sys.stdout.write(as_json(summary.to_dict()))
@@ -36,6 +38,15 @@ def print_summary(summary: "Summary", form: str, json: bool) -> None:
         print_styled(summary_table(summary, width()))
     else:
         sys.stdout.write(lite_table(summary) if form == "lite" else csv_table(summary))
+    if summary.transdata and not json and form != "csv":
+        sys.stdout.write(f"\n{transdata_text(summary.transdata, width())}")
+
+
+def print_transdata(result: "TransData", json: bool) -> None:
+    from tensortap.workflows.render.transdata import transdata_text
+
+    text = as_json(result.to_dict()) if json else transdata_text(result._summary, width())
+    sys.stdout.write(text)
 
 
 def print_message(label: str, message: str) -> None:

@@ -22,6 +22,7 @@ _COLUMNS = (
     Column("mean", right=True),
     Column("std", right=True),
     Column("ave_grow_rate", right=True),
+    Column("at limits", right=True),
     Column(""),
 )
 
@@ -73,7 +74,9 @@ def _cells(row: Row) -> list[str]:
         "unused" if row.unused else figure(x) for x in (row.mean, row.std, row.ave_grow_rate)
     )
     mark = "NaN" if row.nan else "Inf" if row.inf else ""
-    return [row.op, row.name, row.alias or "", dims(row.shape), *figures, mark and f"!{mark}"]
+    at_limits = "" if row.at_limits is None else f"{row.at_limits:.2%}"
+    names = [row.op, row.name, row.alias or ""]
+    return [*names, dims(row.shape), *figures, at_limits, mark and f"!{mark}"]
 
 
 def _setup(summary: Summary) -> str:

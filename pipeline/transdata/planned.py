@@ -1,0 +1,64 @@
+"""The TransData summary of a plan, whose graph says exactly who reads what."""
+
+from collections.abc import Mapping
+
+from tensortap.ops.layouts.registry import LAYOUTS
+from tensortap.ops.tensors import TensorType
+from tensortap.pipeline.graph import Conversion
+from tensortap.pipeline.plan import Plan
+from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.transdata.classifier import classify
+from tensortap.pipeline.transdata.flow import Repacking, Step
+from tensortap.pipeline.transdata.summary import Tally, TransDataSummary, added
+
+
+def summarise_plan(
+    plan: Plan, precision: Precision, seconds: Mapping[str, float]
+) -> TransDataSummary | None:
+    """From the seconds that each layer took on this host. None where nothing converts."""
+    if not any(layer.conversion for layer in plan.graph.layers):
+        return None
+    flow, tally = plan_flow(plan, precision), Tally()
+    times = {step: round(seconds.get(step.name, 0.0) * 1e6, 3) for step in flow}
+    verdicts = classify(flow)
+    for step in flow:
+        if step.repacking:
+            tally.add(step.name, times[step], step.repacking, verdicts[step], guessed=False)
+    return tally.summary("host", added(times.values()))
+
+
+def plan_flow(plan: Plan, precision: Precision) -> list[Step]:
+    """A step for each layer, in the graph's order."""
+    stored, outputs = _stored_types(plan, precision), set(plan.graph.outputs)
+    flow: list[Step] = []
+    writers: dict[str, Step] = {}
+    for layer in plan.graph.layers:
+        step = Step(layer.name, layer.op, is_output=not outputs.isdisjoint(layer.outputs))
+        if layer.conversion:
+            step.repacking = _repacking(layer.conversion, stored.get(layer.outputs[0]))
+            # A model's output keeps its name, and its conversion is a reader like any other.
+            step.is_output = not outputs.isdisjoint(layer.inputs)
+        if any(node.op not in ("Shape", "Size") for node in layer.nodes):
+            for writer in dict.fromkeys(writers[n] for n in layer.inputs if n in writers):
+                writer.readers.append(step)
+        writers |= dict.fromkeys(layer.written, step)
+        flow.append(step)
+    return flow
+
+
+def _stored_types(plan: Plan, precision: Precision) -> dict[str, TensorType]:
+    """Of the tensors whose shapes do not depend on data."""
+    return {
+        write.name: TensorType(write.block.extent, write.stored_type(layer, precision))
+        for programs in plan.stages
+        for layer, write in programs[0].writes()
+        if write.block is not None
+    }
+
+
+def _repacking(formats: Conversion, plain: TensorType | None) -> Repacking:
+    if plain is None:
+        return Repacking(*formats, None, None)
+    shapes = (LAYOUTS[f].packed_shape(plain) if f in LAYOUTS else plain.shape for f in formats)
+    moved = sum(TensorType(shape, plain.dtype).nbytes for shape in shapes)
+    return Repacking(*formats, plain.shape, moved)

@@ -1,0 +1,60 @@
+"""`tensortap transdata`."""
+
+from typing import Annotated
+
+import typer
+
+from tensortap.workflows.cli import options
+from tensortap.workflows.cli.output import print_transdata
+
+
+def transdata(
+    source: Annotated[
+        str,
+        typer.Argument(
+            metavar="PROFILE|RUN|MODEL",
+            help="An msprof CSV, database or folder; a store made with -o; or a model.",
+        ),
+    ],
+    model: Annotated[
+        str | None,
+        typer.Option(
+            "--model", metavar="MODEL", help="Take a profile's causes from this model's graph."
+        ),
+    ] = None,
+    inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
+    target: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The device to emulate. Default: ascend310.",
+            rich_help_panel="Emulation",
+        ),
+    ] = None,
+    precision: options.PrecisionName = None,
+    output: options.Output = None,
+    overwrite: options.Overwrite = False,
+    json: options.Json = False,
+) -> None:
+    """Tell what layout conversions cost, and which layers force them.
+
+    Example: tensortap transdata op_summary.csv --model model.onnx
+    """
+    from tensortap.pipeline.frontends.load import load_model
+    from tensortap.workflows.readers.arrays import read_inputs
+    from tensortap.workflows.transdata import names_a_model, transdata
+
+    described = model or (source if names_a_model(source) else None)
+    names = [given.name for given in load_model(described).inputs] if inputs and described else []
+    result = transdata(
+        source,
+        model=model,
+        target=target,
+        precision=precision,
+        inputs=read_inputs(inputs or (), names),
+        shapes=options.parse_shapes(shapes),
+        output=output,
+        overwrite=overwrite,
+    )
+    print_transdata(result, json)

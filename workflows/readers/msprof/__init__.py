@@ -1,0 +1,1 @@
+"""Readers of the exports of msprof, the profiler of Ascend devices."""

@@ -1,0 +1,159 @@
+"""The TransData summary of a device's profile, a stored run or a model."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.passes.stages import Parallelism
+from tensortap.pipeline.store import (
+    FORMAT_VERSION,
+    check_writable,
+    is_store,
+    read_kind,
+    read_summary,
+    store_location,
+    write_summary,
+)
+from tensortap.pipeline.transdata.profiled import Predictions, summarise_profile
+from tensortap.pipeline.transdata.summary import TransDataSummary, added
+from tensortap.workflows.feeds import resolve_feeds
+from tensortap.workflows.model import Model
+from tensortap.workflows.profile import Profiler
+from tensortap.workflows.readers.msprof.folder import find_exports
+from tensortap.workflows.readers.msprof.load import read_profile
+
+_log = logging.getLogger(__name__)
+_DEFAULT_TARGET = "ascend310"
+_MODEL_SUFFIXES = (".onnx", ".pdmodel", ".pdiparams", ".json")
+_MODELS_IN_A_FOLDER = ("*.pdmodel", "*.pdiparams", "__model__")
+
+
+class TransData:
+    """What layout conversions cost, and what forces them. Get one from `transdata`."""
+
+    def __init__(self, summary: TransDataSummary) -> None:
+        self._summary = summary
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `tensortap transdata --json` prints."""
+        return {"format_version": FORMAT_VERSION, **self._summary.to_dict()}
+
+    def __repr__(self) -> str:
+        summary = self._summary
+        share = summary.percent(summary.transdata_us)
+        return f"<TransData: {summary.count} conversions, {share:.2f}% of the time>"
+
+
+def transdata(
+    source: str | os.PathLike[str],
+    *,
+    model: str | os.PathLike[str] | None = None,
+    target: str | None = None,
+    precision: str | None = None,
+    inputs: Mapping[str, ArrayLike] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+) -> TransData:
+    """Summarise an msprof export, a stored run or a model.
+
+    `model` joins an export's times to the causes in that model's graph. `target`, `precision`,
+    `inputs` and `shapes` describe the model, whichever way it is given.
+    """
+    name = os.fspath(source)
+    location = None if output is None else store_location(output)
+    if location:
+        check_writable(location, overwrite)
+    is_model = names_a_model(name)
+    is_run = not is_model and ("://" in name or is_store(store_location(name)))
+    if model is not None and (is_model or is_run):
+        raise UserError(f"--model goes with a device's profile, and {name} is none. Leave it out.")
+    if model is None and not is_model and (target or precision or inputs or shapes):
+        raise UserError(
+            f"--target, --precision, -i and --shape describe a model, and {name} is none. "
+            "Leave them out, or add --model."
+        )
+    target = target or _DEFAULT_TARGET
+    if is_run:
+        result = open_transdata(name)
+    elif is_model:
+        result = TransData(_of_model(name, target, precision, inputs, shapes))
+    else:
+        predictions = None
+        if model is not None:
+            predictions = _predict(Model(model, target), precision, inputs or {}, shapes or {})
+        result = TransData(_of_profile(Path(name).expanduser(), predictions))
+    if location:
+        write_summary(location, "transdata", result.to_dict())
+        _log.info(f"The summary is stored in {location}")
+    return result
+
+
+def open_transdata(store: str | os.PathLike[str]) -> TransData:
+    """The summary that `transdata -o` stored, or the one inside a stored profile or batch."""
+    location = store_location(store)
+    try:
+        if (kind := read_kind(location)) == "transdata":
+            return TransData(TransDataSummary.from_dict(read_summary(location, "transdata")))
+        run = read_summary(location, "batch" if kind == "batch" else "profile")
+        if run.get("transdata") is None:
+            raise UserError(
+                f"{location} has no conversions: its target {run['target']!r} needed none. "
+                f"Profile the model with --target {_DEFAULT_TARGET}, ascend910b or opencl."
+            )
+        return TransData(TransDataSummary.from_dict(run["transdata"]))
+    except (KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{location} has a damaged summary. Make it again.") from error
+
+
+def names_a_model(name: str) -> bool:
+    path = Path(name).expanduser()
+    if name.startswith(("example:", "hf://")):
+        return True
+    if path.is_dir():
+        holds_one = any(any(path.glob(pattern)) for pattern in _MODELS_IN_A_FOLDER)
+        return holds_one and not find_exports(path)
+    return path.suffix.lower() in _MODEL_SUFFIXES or path.name == "__model__"
+
+
+def _of_model(
+    model: str,
+    target: str,
+    precision: str | None,
+    inputs: Mapping[str, ArrayLike] | None,
+    shapes: Mapping[str, Sequence[int]] | None,
+) -> TransDataSummary:
+    # One block for each layer, as a block of channels would be padded on its own.
+    with Profiler(model, target=target, precision=precision, threads=1) as profiler:
+        feeds = resolve_feeds(profiler._model.graph.inputs, inputs or {}, shapes or {})
+        profiler.run(feeds, dump=False)  # the first run's times include compiling the kernels
+        summary = profiler.run(feeds, dump=False)._summary
+    times = {row.layer: row.time_us for row in summary.tensors}
+    return summary.transdata or TransDataSummary("host", added(times.values()), 0.0, 0)
+
+
+def _predict(
+    model: Model,
+    precision: str | None,
+    inputs: Mapping[str, ArrayLike],
+    shapes: Mapping[str, Sequence[int]],
+) -> Predictions:
+    stored = model.precision(precision, "inf")
+    feeds = resolve_feeds(model.graph.inputs, inputs, shapes)
+    return Predictions(model.plan(feeds, Parallelism(1, None), stored), stored)
+
+
+def _of_profile(path: Path, predictions: Predictions | None) -> TransDataSummary:
+    summary = summarise_profile(read_profile(path), predictions)
+    joined = sum(not row.culprit.guessed for row in summary.conversions if row.culprit)
+    if predictions and joined < summary.count:
+        _log.warning(
+            f"{joined} of the {summary.count} conversions match one in the model's graph. Check "
+            "that the profile has shapes, and that the model, --shape and --target are its own."
+        )
+    return summary
