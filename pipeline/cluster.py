@@ -23,6 +23,7 @@ from distributed.comm.core import CommClosedError
 from tensortap.pipeline import dashboard
 from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.pipeline.executors import Call, ahead, one_blas_thread
+from tensortap.pipeline.locations import exists, remove
 from tensortap.pipeline.lowering import TaskGraph, TaskGroup
 from tensortap.pipeline.progress import Progress
 from tensortap.pipeline.shipping import Parcel, unpack
@@ -35,7 +36,7 @@ from tensortap.pipeline.sources import (
     files_of,
     read_whole,
 )
-from tensortap.pipeline.store import is_store
+from tensortap.pipeline.store import leave_sign
 
 T = TypeVar("T")
 
@@ -95,8 +96,15 @@ class Cluster:
         return {**readable, **dict(zip(sent, futures, strict=True))}
 
     def check_reaches(self, store: str) -> None:
-        if not all(self.on_workers(is_store, store)):
-            raise UserError(f"Not every worker can see {store}. Give -o a place that they share.")
+        signs = self.on_workers(leave_sign, store)
+        seen = [sign for sign in signs if sign and exists(sign)]  # a worker may have its own copy
+        for sign in seen:
+            remove(sign)
+        if len(seen) < len(signs):
+            raise UserError(
+                f"Not every worker can write to {store}. Give -o a folder that they share, "
+                "or an s3:// URL for which they have the keys."
+            )
 
     def compute(self, graph: TaskGraph) -> list[Any]:
         with self._as_run_failure(), one_blas_thread():

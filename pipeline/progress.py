@@ -1,5 +1,6 @@
 """How far a job has come: what the progress bar and the dashboard show."""
 
+from pathlib import PurePath
 from typing import NamedTuple
 
 
@@ -25,3 +26,8 @@ class Progress(NamedTuple):
     @property
     def seconds_left(self) -> float | None:
         return (self.total - self.done) / self.rate if self.rate else None
+
+
+def short_name(place: str) -> str:
+    """What a model or a dataset adds to the name of a job."""
+    return PurePath(place.removeprefix("example:")).stem

@@ -2,6 +2,8 @@
 
 import json
 import os
+import uuid
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,7 +13,7 @@ import zarr
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import FLOAT32, Array, DType, Shape
-from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.pipeline.locations import (
     exists,
     is_url,
@@ -61,6 +63,16 @@ def check_writable(location: str, overwrite: bool) -> None:
     nearest = next(folder for folder in (path, *path.parents) if folder.exists())
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise UserError(f"{location} cannot be written: {nearest} is not a writable folder.")
+
+
+def leave_sign(location: str) -> str | None:
+    """On a worker: write a file into the store, and return its place if that worked."""
+    sign = f"{location}/{uuid.uuid4().hex}.sign"
+    with suppress(OSError, RunFailed, UserError):
+        if is_store(location):
+            write_bytes(sign, b"")
+            return sign
+    return None
 
 
 def read_attributes(group: str) -> dict[str, Any]:

@@ -1,0 +1,161 @@
+"""A job, ready to run: its samples in fixed shards, and how one sample is computed."""
+
+import importlib.metadata
+import logging
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from tensortap.ops.tensors import Array
+from tensortap.pipeline.errors import UserError, listing
+from tensortap.pipeline.execution import execute
+from tensortap.pipeline.executors import Threads
+from tensortap.pipeline.fingerprint import fingerprint
+from tensortap.pipeline.locations import located
+from tensortap.pipeline.passes.stages import Parallelism
+from tensortap.pipeline.plan import Plan
+from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.tally import Sighting, Tally
+from tensortap.workflows import feeds, offsets
+from tensortap.workflows.batching.settings import Settings
+from tensortap.workflows.model import Model
+from tensortap.workflows.readers.datasets import Dataset, Sample
+from tensortap.workflows.readers.preprocessing import Preprocessing, is_image
+from tensortap.workflows.readers.samples import SampleReader
+
+_MOST_TRIED = 100
+_VOTES = 3
+
+# Notes on filled and converted inputs are given for one sample, and not for thousands.
+_noting = ContextVar("noting", default=True)
+for _module in (feeds, offsets):
+    logging.getLogger(_module.__name__).addFilter(lambda _: _noting.get())
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    """How to compute a sample. It holds no weights and no samples, so it rides in every task.
+
+    `given` are the inputs that each sample must hold; the others are filled.
+    """
+
+    settings: Settings
+    precision: Precision
+    model: Callable[[], Model]
+    given: frozenset[str] | None = None
+
+    def tally(self, sample: Sample) -> Tally:
+        """A bad sample is a result like any other."""
+        lanes = [Precision(), self.precision] if self.precision.format else [self.precision]
+        try:
+            with _without_notes():
+                plan, inputs = self.planned(self.read(sample))
+            taps = dict.fromkeys(plan.slots, Sighting.tap)
+            findings = execute(plan, inputs, lanes, taps, Threads(1)).findings
+        except (MemoryError, UserError) as error:
+            reason = str(error) or "It does not fit in memory."
+            return Tally(failed=[{"sample": sample.name, "error": reason}])
+        return Tally.of(sample.name, sample.location, plan, findings, len(lanes))
+
+    def read(self, sample: Sample) -> dict[str, Array]:
+        arrays = SampleReader(self.model().graph.inputs, self.settings.images).read(sample.location)
+        if self.given is not None and arrays.keys() != self.given:
+            raise UserError(
+                f"{sample.location} holds {listing(sorted(arrays))}, "
+                f"but the other samples hold {listing(sorted(self.given))}."
+            )
+        return arrays
+
+    def planned(self, arrays: Mapping[str, Array]) -> tuple[Plan, dict[str, Array]]:
+        model, settings = self.model(), self.settings
+        filling = settings.shapes, settings.fill, settings.seed
+        inputs = feeds.resolve_feeds(model.graph.inputs, arrays, *filling)
+        parallelism = Parallelism(1, settings.blocks, settings.memory_limit)
+        return model.plan(inputs, parallelism, self.precision), inputs
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """`setup` is what a resumed store must share with it. `typical` is a sample that can run."""
+
+    name: str
+    store: str
+    method: Method
+    dataset: Dataset
+    typical: Sample
+    setup: dict[str, Any]
+
+    @classmethod
+    def of(cls, name: str, store: str, settings: Settings, model: Model, dataset: Dataset) -> Self:
+        precision = model.precision(settings.precision, settings.overflow, settings.keep_fp32)
+        method = Method(settings, precision, lambda: model)
+        typical, given = _typical(method, dataset)
+        if settings.images != Preprocessing() and not any(
+            is_image(dataset[number].location) for number in range(len(dataset))
+        ):
+            flag = settings.images.flags()[0]
+            raise UserError(f"{flag} is for images, and {settings.dataset} has none.")
+        method.planned(method.read(typical))  # for its notes
+        setup = {
+            "tensortap version": importlib.metadata.version("tensortap"),
+            "target": model.target,
+            "model": fingerprint(model.graph),
+            "dataset": located(settings.dataset),
+            "precision": precision.name,
+            "overflow": precision.overflow,
+            "keep_fp32": sorted(precision.keep),
+            **asdict(settings.images),
+            "shapes": dict(sorted(settings.shapes.items())),
+            **{key: getattr(settings, key) for key in ("fill", "seed", "blocks", "memory_limit")},
+        }
+        return cls(name, store, replace(method, given=given), dataset, typical, setup)
+
+    @property
+    def heading(self) -> dict[str, Any]:
+        """The first keys of the summary."""
+        keys = ("dataset", "target", "precision", "overflow", "keep_fp32")
+        shared = {key: self.setup[key] for key in keys}
+        return {"model": self.method.settings.model, **shared, "total": len(self.dataset)}
+
+    def transdata(self, tally: Tally) -> dict[str, Any] | None:
+        return None
+
+    def shards(self, size: int) -> Iterator[tuple[str, list[Sample]]]:
+        """Each shard's key and samples. A key changes with anything that its record depends on."""
+        common = fingerprint(self.setup, self.method.given)
+        for start in range(0, len(self.dataset), size):
+            samples = [self.dataset[n] for n in range(start, min(start + size, len(self.dataset)))]
+            yield f"{start:08d}-{fingerprint(common, repr(samples))}", samples
+
+
+def _typical(method: Method, dataset: Dataset) -> tuple[Sample, frozenset[str]]:
+    """A sample that can run, with the inputs that most of the first few hold."""
+    usable: list[tuple[Sample, frozenset[str]]] = []
+    errors: list[str] = []
+    for number in range(0, len(dataset), -(-len(dataset) // _MOST_TRIED)):
+        try:
+            with _without_notes():
+                arrays = method.read(dataset[number])
+                method.planned(arrays)
+        except (MemoryError, UserError) as error:
+            errors.append(f"{dataset[number].name}: {error}")
+            continue
+        usable.append((dataset[number], frozenset(arrays)))
+        if len(usable) == _VOTES:
+            break
+    if not usable:
+        raise UserError(f"None of the {len(errors)} samples that were tried can run.\n{errors[0]}")
+    votes = Counter(given for _, given in usable)
+    return max(usable, key=lambda pair: (votes[pair[1]], len(pair[1])))
+
+
+@contextmanager
+def _without_notes() -> Iterator[None]:
+    token = _noting.set(False)
+    try:
+        yield
+    finally:
+        _noting.reset(token)

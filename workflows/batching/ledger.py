@@ -1,0 +1,103 @@
+"""A job's store: what it was made from, a record for each shard, and at last the summary."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Self
+
+from tensortap.pipeline.errors import RunFailed, UserError
+from tensortap.pipeline.fingerprint import fingerprint
+from tensortap.pipeline.locations import names_in, remove
+from tensortap.pipeline.store import (
+    SHARDS,
+    StoreWriter,
+    check_writable,
+    is_store,
+    read_attributes,
+    read_mark,
+    write_attributes,
+)
+from tensortap.pipeline.tally import Tally
+from tensortap.workflows.batching.job import Job
+
+
+@dataclass(frozen=True, slots=True)
+class Ledger:
+    """`token` stands for all of a job's shards, and so tells its store from a later one."""
+
+    store: str
+    shard_size: int
+    token: str
+
+    @classmethod
+    def open(cls, job: Job) -> Self:
+        """On a store that is empty or the job's own. Records of changed samples are dropped."""
+        mark = read_mark(job.store)
+        # Never from the number of workers, or the merged figures would depend on it.
+        size = mark.get("shard_size") or math.ceil(math.sqrt(len(job.dataset)) / 3)
+        keys = [key for key, _ in job.shards(size)]
+        ledger = cls(job.store, size, fingerprint(keys))
+        if mark.get("token") != ledger.token or "summary" not in mark:
+            settings = job.method.settings
+            profile = {"command": settings.profile_arguments(), "images": settings.images.flags()}
+            about = {"heading": job.heading, "profile": profile}
+            resume = {"setup": job.setup, "shard_size": size, "token": ledger.token}
+            StoreWriter(job.store, "batch").mark(about | resume)
+            write_attributes(f"{job.store}/{SHARDS}", {})
+            for key in set(shard_keys(job.store)).difference(keys):
+                remove(f"{job.store}/{SHARDS}/{key}")
+        return ledger
+
+    def mark(self) -> dict[str, Any]:
+        mark = read_mark(self.store) if is_store(self.store) else {}
+        if mark.get("token") != self.token:
+            raise RunFailed(f"{self.store} was removed or replaced, or a worker cannot see it.")
+        return mark
+
+    def write(self, key: str, tally: Tally) -> None:
+        self.mark()
+        write_attributes(f"{self.store}/{SHARDS}/{key}", tally.encoded())
+
+    def finish(self, summary: dict[str, Any]) -> None:
+        StoreWriter(self.store, "batch").mark(self.mark() | {"summary": summary})
+
+    def note_failure(self, reason: str) -> None:
+        """For `show`, since a detached driver has no terminal. The store may be what failed."""
+        with suppress(OSError, RunFailed, UserError):
+            StoreWriter(self.store, "batch").mark(self.mark() | {"error": reason})
+
+
+def can_resume(store: str, job: Job | None) -> bool:
+    """False for a free place. Refuses any store but the job's own or, for None, one of jobs."""
+    mark = read_mark(store) if is_store(store) else {}
+    if mark.get("kind") != "batch" or ("setup" if job is None else "jobs") in mark:
+        check_writable(store, overwrite=False)
+        return False
+    if job is None or not isinstance(stored := mark.get("setup"), dict):
+        return True
+    for key, value in json.loads(json.dumps(job.setup)).items():
+        if stored.get(key) != value:
+            other = "another model" if key == "model" else f"{key} {stored.get(key)}, not {value}"
+            raise UserError(
+                f"{store} was made with {other}. "
+                "Pass --overwrite to replace it, or store this run elsewhere."
+            )
+    return True
+
+
+def shard_keys(store: str) -> list[str]:
+    return sorted(name for name in names_in(f"{store}/{SHARDS}") if name[:1].isdecimal())
+
+
+def read_shard(store: str, key: str) -> Tally | None:
+    """None where the record is missing or damaged."""
+    try:
+        return Tally.decoded(read_attributes(f"{store}/{SHARDS}/{key}"))
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return None
+
+
+def stored_shards(store: str) -> Iterator[Tally]:
+    return filter(None, (read_shard(store, key) for key in shard_keys(store)))

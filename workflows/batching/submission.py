@@ -1,0 +1,156 @@
+"""Checks all of a batch before any work, then sets up its stores and its workers."""
+
+import functools
+import logging
+import os
+import shlex
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tensortap.pipeline.errors import RunFailed, UserError
+from tensortap.pipeline.executors import Executor
+from tensortap.pipeline.fingerprint import fingerprint
+from tensortap.pipeline.locations import exists
+from tensortap.pipeline.plugins import load_plugin
+from tensortap.pipeline.progress import short_name
+from tensortap.pipeline.store import (
+    JOBS,
+    StoreWriter,
+    check_writable,
+    is_store,
+    store_location,
+    write_attributes,
+)
+from tensortap.workflows.batching.driver import Driver, Watcher
+from tensortap.workflows.batching.job import Job
+from tensortap.workflows.batching.jobs_file import read_jobs
+from tensortap.workflows.batching.ledger import Ledger, can_resume
+from tensortap.workflows.batching.result import Batch, job_store
+from tensortap.workflows.batching.settings import Settings
+from tensortap.workflows.model import Model
+from tensortap.workflows.readers.datasets import open_dataset
+from tensortap.workflows.readers.samples import SampleReader
+
+Place = str | os.PathLike[str]
+
+_log = logging.getLogger(__name__)
+
+
+class Submission:
+    """Making one writes nothing, and refuses whatever can be known to be wrong."""
+
+    def __init__(
+        self,
+        model: Place,
+        dataset: Place | None,
+        output: Place | None,
+        overwrite: bool,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._overwrite, self._several = overwrite, os.fspath(model).lower().endswith(".toml")
+        self._load = functools.cache(Model)
+        if self._several:
+            self._from_file(Path(model), output, {"dataset": dataset, **options})
+        elif dataset is None or output is None:
+            raise UserError(
+                "A batch needs a dataset, and a store to resume from: "
+                "tensortap batch MODEL DATASET -o RUN.zarr, or tensortap batch JOBS.toml"
+            )
+        else:
+            self._store = store_location(output)
+            settings = Settings.of({"model": model, "dataset": dataset, **options})
+            job = self._job("", self._store, settings)
+            self._jobs = [
+                replace(job, name=f"{short_name(settings.model)}_{job.setup['precision']}")
+            ]
+        if overwrite:
+            check_writable(self._store, overwrite)
+            return
+        if self._several:
+            can_resume(self._store, None)
+        for job in self._jobs:
+            can_resume(job.store, job)
+
+    def run(self, executor: Executor, watcher: Watcher | None = None) -> Batch:
+        driver = self._driver(executor)
+        _log.info(f"The run is stored in {self._store}; the same command resumes it.")
+        return Batch(self._store, driver.run(executor, watcher))
+
+    def detach(self, executor: Executor) -> Batch:
+        from tensortap.pipeline.cluster import Cluster
+
+        assert isinstance(executor, Cluster), "check_detach has refused any other"
+        executor.detach(self._driver(executor).run_on_worker)
+        _log.info(
+            f"It runs on the cluster. To follow it: tensortap show {shlex.quote(self._store)}"
+        )
+        return Batch(self._store)
+
+    def _from_file(self, path: Path, output: Place | None, options: Mapping[str, Any]) -> None:
+        default = Settings("", "")
+        if given := [k for k, x in options.items() if x not in (None, getattr(default, k, None))]:
+            raise UserError(f"The jobs are described by {path}. Set {given[0]} in that file.")
+        file = read_jobs(path)
+        self._store, self._jobs = store_location(output or file.output), []
+        for name, settings in file.jobs.items():
+            try:
+                self._jobs.append(self._job(name, job_store(self._store, name), settings))
+            except UserError as error:
+                raise UserError(f"{path}: In the job {name!r}: {error}") from None
+
+    def _job(self, name: str, store: str, settings: Settings) -> Job:
+        for plugin in settings.plugins:
+            load_plugin(plugin)
+        model = self._load(settings.model, settings.target)
+        dataset = open_dataset(settings.dataset, SampleReader(model.graph.inputs, settings.images))
+        return Job.of(name, store, settings, model, dataset)
+
+    def _driver(self, executor: Executor) -> Driver:
+        for root in dict.fromkeys(job.dataset.root for job in self._jobs):
+            if not all(executor.on_workers(_is_there, root)):
+                raise UserError(
+                    f"Not every worker can see {root}. Put the dataset in a folder that they "
+                    "share, or at an s3:// URL for which they have the keys."
+                )
+        self._begin(executor)
+        ledgers = [Ledger.open(job) for job in self._jobs]
+        if self._several:
+            write_attributes(f"{self._store}/{JOBS}", {})
+            StoreWriter(self._store, "batch").mark({"jobs": [job.name for job in self._jobs]})
+        kept, jobs = {}, []
+        for job in self._jobs:
+            # A resumed run replaces what a killed one left on the workers, as the name is the same.
+            name = f"tensortap-{fingerprint(self._store, job.setup['model'], job.setup['target'])}"
+            if name not in kept:
+                kept[name] = executor.keep(name, job.method.model())
+            jobs.append(replace(job, method=replace(job.method, model=kept[name])))
+        return Driver(list(zip(jobs, ledgers, strict=True)), list(kept))
+
+    def _begin(self, executor: Executor) -> None:
+        """An earlier run is cleared only once the workers are known to reach its store."""
+        new = None if is_store(self._store) else StoreWriter.begin(self._store, "batch")
+        try:
+            executor.check_reaches(self._store)
+        except UserError:
+            if new:
+                new.discard()
+            raise
+        if self._overwrite:
+            StoreWriter.begin(self._store, "batch")
+        for job in self._jobs:
+            if not is_store(job.store):
+                StoreWriter.begin(job.store, "batch")
+
+
+def check_detach(detach: bool, has_cluster: bool) -> None:
+    if detach and not has_cluster:
+        raise UserError("--detach needs --scheduler: a local cluster ends with this command.")
+
+
+def _is_there(location: str) -> bool:
+    try:
+        return exists(location)
+    except (ImportError, RunFailed, UserError):
+        return False
