@@ -28,6 +28,10 @@ class Progress(NamedTuple):
         return (self.total - self.done) / self.rate if self.rate else None
 
 
+def job_name(model: str, precision: str) -> str:
+    return f"{short_name(model)}_{precision}"
+
+
 def short_name(place: str) -> str:
     """What a model or a dataset adds to the name of a job."""
     return PurePath(place.removeprefix("example:")).stem

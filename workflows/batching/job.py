@@ -19,6 +19,7 @@ from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.tally import Sighting, Tally
+from tensortap.pipeline.transdata.planned import summarise_plan
 from tensortap.workflows import feeds, offsets
 from tensortap.workflows.batching.settings import Settings
 from tensortap.workflows.model import Model
@@ -121,7 +122,14 @@ class Job:
         return {"model": self.method.settings.model, **shared, "total": len(self.dataset)}
 
     def transdata(self, tally: Tally) -> dict[str, Any] | None:
-        return None
+        """Of the typical sample's conversions, with the mean of all samples' times."""
+        if not tally.samples:
+            return None
+        with _without_notes():
+            plan, _ = self.method.planned(self.method.read(self.typical))
+        seconds = {layer: total / tally.samples for layer, total in tally.seconds.items()}
+        summary = summarise_plan(plan, self.method.precision, seconds)
+        return None if summary is None else summary.to_dict()
 
     def shards(self, size: int) -> Iterator[tuple[str, list[Sample]]]:
         """Each shard's key and samples. A key changes with anything that its record depends on."""

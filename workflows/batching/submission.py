@@ -14,7 +14,7 @@ from tensortap.pipeline.executors import Executor
 from tensortap.pipeline.fingerprint import fingerprint
 from tensortap.pipeline.locations import exists
 from tensortap.pipeline.plugins import load_plugin
-from tensortap.pipeline.progress import short_name
+from tensortap.pipeline.progress import job_name
 from tensortap.pipeline.store import (
     JOBS,
     StoreWriter,
@@ -62,9 +62,7 @@ class Submission:
             self._store = store_location(output)
             settings = Settings.of({"model": model, "dataset": dataset, **options})
             job = self._job("", self._store, settings)
-            self._jobs = [
-                replace(job, name=f"{short_name(settings.model)}_{job.setup['precision']}")
-            ]
+            self._jobs = [replace(job, name=job_name(settings.model, job.setup["precision"]))]
         if overwrite:
             check_writable(self._store, overwrite)
             return

@@ -8,9 +8,11 @@ from rich.text import Text
 
 from tensortap.pipeline.errors import dims
 from tensortap.pipeline.strict_json import decode_number
+from tensortap.pipeline.transdata.summary import TransDataSummary
 from tensortap.workflows.render.columns import Column, lay_out
 from tensortap.workflows.render.table import wrapped
 from tensortap.workflows.render.text import printable
+from tensortap.workflows.render.transdata import transdata_text
 
 Entry = Mapping[str, Any]
 
@@ -34,6 +36,10 @@ def batch_table(summary: Entry, width: int) -> Text:
     text = Text()
     if "jobs" not in summary:
         _add_tensors(text, summary, width)
+        if summary["transdata"]:
+            text.append(transdata_text(TransDataSummary.from_dict(summary["transdata"]), width))
+            text.rstrip()
+            text.append("\n\n")
         _add_findings(text, summary, width, _SAMPLES_SHOWN)
     else:
         for job in summary["jobs"]:
