@@ -20,6 +20,8 @@ from tensortap.pipeline.plugins import load_installed_plugins
 
 # A tensor's name, an attribute's value, or None for an omitted input.
 Argument = str | Array | None
+# By domain, operator and opset.
+Kernels = dict[tuple[str, str, int], Kernel | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,12 +39,12 @@ class Binding:
         return [(at, name) for at, name in enumerate(self.arguments) if isinstance(name, str)]
 
 
-def bind_graph(graph: Graph) -> dict[Node, Binding]:
+def bind_graph(graph: Graph, kernels: Kernels | None = None) -> dict[Node, Binding]:
     """Bind every node, or name all the operators that cannot be run."""
     load_installed_plugins()
     bindings, unknown = {}, dict[str, str]()
     for layer, node in graph.nodes():
-        if binding := bind(node):
+        if binding := bind(node, kernels):
             bindings[node] = binding
         else:
             unknown.setdefault(_label(node), layer.name)
@@ -55,12 +57,19 @@ def bind_graph(graph: Graph) -> dict[Node, Binding]:
     return bindings
 
 
-def bind(node: Node) -> Binding | None:
+def kernels_of(graph: Graph) -> Kernels:
+    """To bind with on a worker, where the user's plugins are not loaded."""
+    keys = {(node.domain, node.op, node.opset) for _, node in graph.nodes()}
+    return {key: find_kernel(*key) for key in keys}
+
+
+def bind(node: Node, kernels: Kernels | None = None) -> Binding | None:
     arguments: list[Argument] = [name or None for name in node.inputs]
     if node.domain == flow.FLOW:
         types = functools.partial(flow.output_types, node)
         return Binding(flow.controller(node), None, tuple(arguments), frozenset(), True, types)
-    kernel = find_kernel(node.domain, node.op, node.opset)
+    key = node.domain, node.op, node.opset
+    kernel = (kernels or {}).get(key) or find_kernel(*key)
     if kernel is not None and kernel.accepts(node.attributes, len(node.outputs)):
         return _bind_kernel(node, kernel, arguments)
     if schema := schema_of(node):

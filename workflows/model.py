@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from tensortap.ops.tensors import Array, TensorType
-from tensortap.pipeline.binding import bind_graph
+from tensortap.pipeline.binding import bind_graph, kernels_of
 from tensortap.pipeline.errors import UserError, did_you_mean
 from tensortap.pipeline.frontends.load import load_model
 from tensortap.pipeline.passes.shapes import infer_facts
@@ -25,7 +25,7 @@ class Model:
         self.name, self.target = os.fspath(name), self._target.name
         self._loaded = load_model(self.name)
         self.graph = self._target.rewritten(self._loaded)
-        self._bindings = bind_graph(self.graph)
+        self._bindings, self._kernels = bind_graph(self.graph), kernels_of(self.graph)
         self._plan = functools.lru_cache(_PLANS_KEPT)(self._make_plan)
 
     def __getstate__(self) -> dict[str, object]:
@@ -71,7 +71,7 @@ class Model:
         graph, bindings, inputs = self.graph, self._bindings, dict(types)
         if self._target.place:
             graph = self._target.place(graph, infer_facts(graph, bindings, inputs), precision)
-            bindings = bind_graph(graph)
+            bindings = bind_graph(graph, self._kernels)
         return make_plan(
             graph, bindings, inputs, parallelism, self._mem_reuse, self._target.pooling
         )

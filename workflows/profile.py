@@ -12,6 +12,7 @@ from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.execution import execute
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan
+from tensortap.pipeline.progress import Flag, Progress, job_name
 from tensortap.pipeline.store import StoreWriter, check_writable, store_location
 from tensortap.pipeline.summary import Summary, summarise
 from tensortap.pipeline.taps import ProfileTap, TensorRecord, dump_offsets, dump_taps
@@ -48,7 +49,7 @@ class Profiler:
         memory_limit: int | str | None = None,
         threads: int | None = None,
         workers: int | None = None,
-        dashboard: bool = False,
+        dashboard: bool | str = False,
         scheduler: str | None = None,
         client: "Client | None" = None,
     ) -> None:
@@ -125,8 +126,12 @@ class Profiler:
     ) -> tuple[Summary, dict[str, Array], dict[str, TensorRecord]]:
         model, precision = self._model, self._precision
         taps = {**dict.fromkeys(plan.slots, ProfileTap()), **dumps}
-        findings, (outputs,), tasks = execute(plan, feeds, [precision], taps, self._executor)
+        job = job_name(model.name, precision.name)
+        with self._executor.span(job):
+            findings, (outputs,), tasks = execute(plan, feeds, [precision], taps, self._executor)
         summary = summarise(model.name, model.target, plan, precision, findings, tasks)
+        flags = tuple(Flag(row.layer, row.name, 1) for row in summary.tensors if row.nan or row.inf)
+        self._executor.report(Progress(job, job, done=1, total=1, flagged=flags))
         return summary, outputs, findings.records
 
 

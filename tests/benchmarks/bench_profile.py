@@ -54,6 +54,5 @@ def main():
         rows.append([name, f"{seconds['ours']:.3f}", *(f"{ratio:.2f}" for ratio in ratios)])
         gains.append(ratios[0])
     print_table(["Workload", "Ours (s)", *RATIOS], rows)
-    print(
-        f"Script / ours, geometric mean of the first three: {statistics.geometric_mean(gains[:3]):.2f}\n"
-    )
+    mean = statistics.geometric_mean(gains[:3])
+    print(f"Script / ours, geometric mean of the first three: {mean:.2f}\n")

@@ -72,7 +72,7 @@ def by_weights(folder, side=8192, layers=12):
         flags = ["--precision", precision, "--threads", str(THREADS)]
         command = [sys.executable, "-c", _WITHIN_HEAP, "profile", saved(model, folder), *flags]
         fits = subprocess.run(command, capture_output=True).returncode == 0
-        label = f"{layers * matrix.nbytes / 1e9:.1f} GB of external weights in {precision}, heap held to 1.5 GB"
+        label = f"{layers * matrix.nbytes / 1e9:.1f} GB of {precision} weights in 1.5 GB of heap"
         yield [label, "runs" if fits else "fails"]
 
 

@@ -28,7 +28,7 @@ def resnets():
 
 
 def seeded_resnet50():
-    """The topology that ships with onnx, with an open batch and seeded weights for its constants."""
+    """The topology that ships with onnx, with an open batch and seeded weights."""
     if (CACHE / "resnet50.onnx").exists():
         return CACHE / "resnet50.onnx"
     model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")

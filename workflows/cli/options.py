@@ -19,7 +19,9 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A store made wi
 
 Inputs = Annotated[
     list[str] | None,
-    _flag("Inputs", "FILE.npz, or NAME=FILE. Repeatable.", "--input", "-i", metavar="FILE"),
+    _flag(
+        "Inputs", "FILE.npz, an image, or NAME=FILE. Repeatable.", "--input", "-i", metavar="FILE"
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,
@@ -27,6 +29,27 @@ Shapes = Annotated[
 ]
 Fill = Annotated[Literal["ones", "random"], _flag("Inputs", "For inputs that are not given.")]
 Seed = Annotated[int, _flag("Inputs", "For --fill random.", min=0, metavar="N")]
+Sample = Annotated[
+    str | None,
+    _flag(
+        "Inputs",
+        "One sample of a dataset, read as batch reads it: a file, a URL or GROUP.zarr[ROW].",
+        "--sample",
+        metavar="SAMPLE",
+    ),
+]
+
+Size = Annotated[
+    str | None, _flag("Images", "Resize to this. Default: the model's own size.", metavar="HxW")
+]
+Scale = Annotated[
+    str | None, _flag("Images", "Multiplies pixels first. Default: 1/255.", metavar="FACTOR")
+]
+Mean = Annotated[str | None, _flag("Images", "Subtracted next, by channel.", metavar="A,B,C")]
+Std = Annotated[str | None, _flag("Images", "Divides last, by channel.", metavar="A,B,C")]
+ChannelOrder = Annotated[
+    str | None, _flag("Images", "What the model takes. Default: rgb.", metavar="rgb|bgr")
+]
 
 Target = Annotated[str, _flag("Emulation", "The device to emulate.", metavar="NAME")]
 PrecisionName = Annotated[
@@ -56,6 +79,13 @@ Workers = Annotated[
 Dashboard = Annotated[
     bool, _flag("Where it runs", "Run on a cluster, and print its dashboard's URL.", "--dashboard")
 ]
+DashboardAddress = Annotated[
+    str | None,
+    _flag("Where it runs", "Where the dashboard listens. Default: loopback.", metavar="HOST:PORT"),
+]
+KeepOpen = Annotated[
+    bool, _flag("Where it runs", "Keep the dashboard open until Ctrl-C.", "--keep-open")
+]
 Scheduler = Annotated[
     str | None, _flag("Where it runs", "Run on an existing Dask cluster.", metavar="ADDRESS")
 ]
@@ -69,11 +99,12 @@ MemoryLimit = Annotated[
 ]
 
 
-def _load_plugins(modules: list[str] | None) -> None:
+def _load_plugins(modules: list[str] | None) -> list[str] | None:
     for module in modules or ():
         from tensortap.pipeline.plugins import load_plugin
 
         load_plugin(module)
+    return modules
 
 
 # Its callback does the loading, so a command only has to declare it.

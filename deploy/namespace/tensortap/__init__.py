@@ -9,13 +9,28 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tensortap.pipeline.errors import RunFailed, UserError
     from tensortap.pipeline.plugins import register_op
+    from tensortap.workflows.batch import batch
+    from tensortap.workflows.batching.result import Batch, open_batch
     from tensortap.workflows.profile import Profiler
     from tensortap.workflows.run import Run, open_run
 
-__all__ = ["Profiler", "Run", "RunFailed", "UserError", "open_run", "register_op"]
+__all__ = [
+    "Batch",
+    "Profiler",
+    "Run",
+    "RunFailed",
+    "UserError",
+    "batch",
+    "open_batch",
+    "open_run",
+    "register_op",
+]
 
 # Imported on first use: the command line and the workers each need only a part.
 _HOMES = {
+    "Batch": "workflows.batching.result",
+    "batch": "workflows.batch",
+    "open_batch": "workflows.batching.result",
     "Profiler": "workflows.profile",
     "Run": "workflows.run",
     "RunFailed": "pipeline.errors",

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tensortap.workflows.cli import batch_options, options
+from tensortap.workflows.cli import options
 from tensortap.workflows.cli.batch_output import print_batch, progress_display, wait_for_interrupt
 
 
@@ -21,20 +21,12 @@ def batch(
     shapes: options.Shapes = None,
     fill: options.Fill = "ones",
     seed: options.Seed = 0,
-    plugins: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--plugin",
-            metavar="MODULE",
-            help="A module or .py file that registers operators. Repeatable.",
-            rich_help_panel="Inputs",
-        ),
-    ] = None,
-    size: batch_options.Size = None,
-    scale: batch_options.Scale = None,
-    mean: batch_options.Mean = None,
-    std: batch_options.Std = None,
-    channel_order: batch_options.ChannelOrder = None,
+    plugins: options.Plugins = None,
+    size: options.Size = None,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    channel_order: options.ChannelOrder = None,
     target: options.Target = "host",
     precision: options.PrecisionName = None,
     overflow: options.Overflow = "inf",
@@ -47,8 +39,8 @@ def batch(
     threads: options.Threads = None,
     workers: options.Workers = None,
     dashboard: options.Dashboard = False,
-    dashboard_address: batch_options.DashboardAddress = None,
-    keep_open: batch_options.KeepOpen = False,
+    dashboard_address: options.DashboardAddress = None,
+    keep_open: options.KeepOpen = False,
     scheduler: options.Scheduler = None,
     detach: Annotated[
         bool,

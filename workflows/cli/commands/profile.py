@@ -1,16 +1,23 @@
 """`tensortap profile`."""
 
 from tensortap.workflows.cli import options
+from tensortap.workflows.cli.batch_output import wait_for_interrupt
 from tensortap.workflows.cli.output import print_summary
 
 
 def profile(
     model: options.ModelArgument,
     inputs: options.Inputs = None,
+    sample: options.Sample = None,
     shapes: options.Shapes = None,
     fill: options.Fill = "ones",
     seed: options.Seed = 0,
     plugins: options.Plugins = None,
+    size: options.Size = None,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    channel_order: options.ChannelOrder = None,
     target: options.Target = "host",
     precision: options.PrecisionName = None,
     overflow: options.Overflow = "inf",
@@ -27,6 +34,8 @@ def profile(
     threads: options.Threads = None,
     workers: options.Workers = None,
     dashboard: options.Dashboard = False,
+    dashboard_address: options.DashboardAddress = None,
+    keep_open: options.KeepOpen = False,
     scheduler: options.Scheduler = None,
 ) -> None:
     """Run a model, and print the figures of every tensor.
@@ -34,8 +43,10 @@ def profile(
     Example: tensortap profile model.onnx -i inputs.npz --precision fp16 --dump -o run.zarr
     """
     from tensortap.workflows.profile import Profiler
-    from tensortap.workflows.readers.arrays import read_inputs
+    from tensortap.workflows.readers.preprocessing import Preprocessing
+    from tensortap.workflows.readers.samples import SampleReader
 
+    images = Preprocessing.of(size, scale, mean, std, channel_order)
     with Profiler(
         model,
         target=target,
@@ -47,11 +58,12 @@ def profile(
         memory_limit=memory_limit,
         threads=threads,
         workers=workers,
-        dashboard=dashboard,
+        dashboard=dashboard_address or dashboard or keep_open,
         scheduler=scheduler,
     ) as profiler:
+        reader = SampleReader(profiler._model.graph.inputs, images)
         run = profiler.run(
-            read_inputs(inputs or (), profiler.input_names),
+            reader.read_arguments(inputs or (), sample),
             shapes=options.parse_shapes(shapes),
             fill=fill,
             seed=seed,
@@ -60,4 +72,6 @@ def profile(
             dump_only=dump_only or (),
             overwrite=overwrite,
         )
-    print_summary(run._summary, form, json)
+        print_summary(run._summary, form, json)
+        if keep_open:
+            wait_for_interrupt()

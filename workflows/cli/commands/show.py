@@ -9,6 +9,7 @@ import typer
 
 from tensortap.pipeline.errors import UserError
 from tensortap.workflows.cli import options
+from tensortap.workflows.cli.batch_output import show_batch
 from tensortap.workflows.cli.output import print_summary, width
 from tensortap.workflows.render.text import as_json
 
@@ -26,9 +27,15 @@ def show(
 
     Example: tensortap show run.zarr conv_3 --save conv_3.npy
     """
+    from tensortap.pipeline.store import read_kind, store_location
     from tensortap.workflows.render.table import tensor_details
     from tensortap.workflows.run import open_run, save_tensor
 
+    if read_kind(store_location(store)) == "batch":
+        if save is not None or form != "table":
+            raise UserError("A batch holds merged figures only. Leave out --save and --format.")
+        show_batch(store, tensor, json)
+        return
     run = open_run(store)
     if tensor is None:
         if save is not None:
