@@ -1,23 +1,49 @@
-"""Folds a bias or a batch norm into the weights of the convolution before it.
+"""Folds what follows a convolution into its weights, and views of weights into weights.
 
 The folded weights are recipes, so nothing is read here. They are computed in float32 from the
 model's own weights, and rounded afterwards, as on a device.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import Array, TensorType, compute_dtype
-from tensortap.pipeline.graph import Node
+from tensortap.pipeline.binding import bind_graph
+from tensortap.pipeline.graph import Graph, Layer, Node
 from tensortap.pipeline.passes.fusion import Fused, Pair
+from tensortap.pipeline.passes.shapes import infer_facts
 from tensortap.pipeline.sources import MemorySource, Recipe, Source, read_whole
+
+_VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
+
+
+def fold_weight_views(graph: Graph, spared: Collection[Layer] = ()) -> Graph:
+    """A layer that only reshapes a weight becomes one. Exporters write a bias in this way."""
+    constant, views, kept = set(graph.weights), [], []
+    for layer in graph.layers:
+        only_views = all(node.op in _VIEWS and not node.domain for node in layer.nodes)
+        removable = layer not in spared and layer.written.isdisjoint(graph.outputs)
+        if only_views and removable and constant.issuperset(layer.inputs):
+            views.append(layer)
+            constant |= layer.written
+        else:
+            kept.append(layer)
+    part = Graph((), (), tuple(views), graph.weights).pruned()
+    facts, weights = infer_facts(part, bind_graph(part), {}), dict(graph.weights)
+    for _, node in part.nodes():
+        source, name = weights[node.inputs[0]], node.outputs[0]
+        if name not in facts.shapes or facts.type_of(name).size != source.type.size:
+            return graph  # a faulty view, which is reported when it runs
+        same = facts.type_of(name) == source.type
+        weights[name] = source if same else Recipe(_reshaped, (source,), facts.type_of(name))
+    return replace(graph, layers=tuple(kept), weights=weights).pruned()
 
 
 def fold_batch_norm(pair: Pair) -> Fused | None:
-    conv, (norm, *rest) = _convolution(pair), pair.second.nodes
+    conv, (norm, *rest) = _convolution(pair.first, pair.weights), pair.second.nodes
     if conv is None or rest or norm.op != "BatchNormalization" or len(norm.outputs) > 1:
         return None
     filters, bias = _parameters(conv, pair.weights)
@@ -37,7 +63,7 @@ def fold_batch_norm(pair: Pair) -> Fused | None:
 
 def fold_bias(pair: Pair) -> Fused | None:
     """For the addition of a weight with one value for each output channel."""
-    conv, (add, *rest) = _convolution(pair), pair.second.nodes
+    conv, (add, *rest) = _convolution(pair.first, pair.weights), pair.second.nodes
     if conv is None or rest or add.op != "Add" or len(pair.others) != 1:
         return None
     filters, bias = _parameters(conv, pair.weights)
@@ -48,15 +74,40 @@ def fold_bias(pair: Pair) -> Fused | None:
     return _with_parameters(pair, filters, Recipe(_sum, (bias, addend), bias.type))
 
 
-def _convolution(pair: Pair) -> Node | None:
-    """The node that writes the link, if it is a convolution with well-formed, constant weights."""
-    node = pair.first.nodes[-1]
-    if node.op not in ("Conv", "ConvTranspose") or node.outputs != (pair.link,):
+def fold_pointwise(pair: Pair) -> Fused | None:
+    """Two dense convolutions, the second 1x1, where Paddle-Lite reckons that one is less work."""
+    first, second = _convolution(pair.first, pair.weights), _convolution(pair.second, pair.weights)
+    if first is None or second is None or len(pair.second.nodes) > 1:
+        return None
+    filters, bias = _parameters(first, pair.weights)
+    mixing, offset = _parameters(second, pair.weights)
+    (middle, inputs, *window), outputs = filters.type.shape, offset.type.size
+    dense = all(c.op == "Conv" and c.attributes.get("group", 1) == 1 for c in (first, second))
+    pointwise = (
+        mixing.type.shape == (outputs, middle, *[1] * len(window))
+        and set(second.attributes.get("strides", ())) <= {1}
+        and not any(second.attributes.get("pads", ()))
+    )
+    if not (dense and pointwise and 0 < inputs * (outputs - middle) <= middle * outputs):
+        return None
+    mixed = replace(filters.type, shape=(outputs, inputs, *window))
+    mixed_bias = Recipe(_mixed, (mixing, bias), offset.type)
+    return _with_parameters(
+        pair,
+        Recipe(_mixed, (mixing, filters), mixed),
+        Recipe(_sum, (mixed_bias, offset), offset.type),
+    )
+
+
+def _convolution(layer: Layer, weights: Mapping[str, Source]) -> Node | None:
+    """The layer's last node, if it is a convolution with well-formed, constant weights."""
+    node = layer.nodes[-1]
+    if node.op not in ("Conv", "ConvTranspose") or node.domain:
         return None
     given = [name for name in node.inputs[1:] if name]
-    if not given or not all(name in pair.weights for name in given):
+    if not given or not all(name in weights for name in given):
         return None
-    filters, *bias = (pair.weights[name].type for name in given)
+    filters, *bias = (weights[name].type for name in given)
     fits = filters.ndim > 2 and all(b.shape == (_channels(node, filters),) for b in bias)
     return node if fits else None
 
@@ -100,6 +151,17 @@ def _normalised(block: Block, *terms: Source) -> Array:
 
 def _sum(block: Block, bias: Source, addend: Source) -> Array:
     return np.asarray(_values(bias, block) + read_whole(addend).ravel()[block.index])
+
+
+def _reshaped(block: Block, source: Source) -> Array:
+    return np.asarray(read_whole(source).reshape(block.extent)[block.index])
+
+
+def _mixed(block: Block, mixing: Source, rows: Source) -> Array:
+    factors = _values(mixing, Block.whole(mixing.type.shape).along(0, block.spans[0]))
+    values = _values(rows, Block.whole(rows.type.shape))
+    product = np.tensordot(factors.reshape(factors.shape[:2]), values, 1)
+    return np.asarray(product[(slice(None), *block.index[1:])])
 
 
 def _scaled_rows(block: Block, filters: Source, gain: Source) -> Array:

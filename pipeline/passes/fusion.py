@@ -1,5 +1,6 @@
 """Merges a layer with the one layer that reads its result, so that nothing is rounded between."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -57,7 +58,7 @@ def chain(firsts: Collection[str], seconds: Collection[str], op: str | None = No
 
 def fusing(*fusions: Fusion) -> Callable[[Graph], Graph]:
     """A pass that walks the graph once. A fused layer may fuse again with its own reader."""
-    return lambda graph: _fuse(graph, fusions)
+    return functools.partial(_fuse, fusions=fusions)
 
 
 def _fuse(graph: Graph, fusions: Collection[Fusion]) -> Graph:
@@ -72,7 +73,7 @@ def _fuse(graph: Graph, fusions: Collection[Fusion]) -> Graph:
         found = ((pair, fused) for pair in pairs for fusion in fusions if (fused := fusion(pair)))
         if match := next(found, None):
             pair, (layer, added) = match
-            del layers[pair.first]
+            del layers[pair.first], readers[pair.link]
             weights |= added
         layers[layer] = None
         results = [name for name in layer.written if name in layer.outputs or readers[name]]

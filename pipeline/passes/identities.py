@@ -1,0 +1,69 @@
+"""Two ways to remove a layer that only passes its tensor on."""
+
+import functools
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+from tensortap.pipeline.flow import scopes
+from tensortap.pipeline.graph import Graph, Layer
+from tensortap.pipeline.passes.fusion import Fused, Pair
+
+
+def absorb_identity(pair: Pair) -> Fused | None:
+    """The layer before it writes the identity's output itself."""
+    if not _is_identity(pair.second):
+        return None
+    first = pair.first.renamed({pair.link: pair.second.nodes[0].outputs[0]})
+    return Fused(replace(first, members=first.names + pair.second.names))
+
+
+def bypass_identities(ops: Collection[str]) -> Callable[[Graph], Graph]:
+    """A pass after which an identity's readers read its input.
+
+    Where the identity gave an output of the model, the input's row takes that output's name, and
+    the device goes on calling it by its own.
+    """
+    return functools.partial(_bypass, ops=ops)
+
+
+def _bypass(graph: Graph, ops: Collection[str]) -> Graph:
+    in_bodies, fetched = scopes(graph), set(graph.outputs)
+    makers: dict[str, str] = {}
+    members = {layer.name: layer.names for layer in graph.layers}
+    bypassed: dict[str, str] = {}
+    as_outputs: dict[str, str] = {}
+    kept = []
+    for layer in graph.layers:
+        if layer.op in ops and _is_identity(layer) and layer not in in_bodies:
+            given, result = layer.inputs[0], layer.nodes[0].outputs[0]
+            source = bypassed.get(given, given)
+            if source in makers and not {source, result} <= fetched:
+                bypassed[result] = source
+                members[makers[source]] += layer.names
+                if result in fetched:
+                    as_outputs[source] = result
+                    fetched.add(source)
+                continue
+        kept.append(layer)
+        makers |= dict.fromkeys(layer.outputs, layer.name)
+    names = {old: as_outputs.get(new, new) for old, new in bypassed.items()} | as_outputs
+    layers = (
+        replace(layer, members=members[layer.name]) if members[layer.name][1:] else layer
+        for layer in kept
+    )
+    return replace(
+        graph,
+        layers=tuple(layer.renamed(names) for layer in layers),
+        lods={
+            names.get(name, name): tuple(names.get(level, level) for level in levels)
+            for name, levels in graph.lods.items()
+        },
+        device_names={**graph.device_names, **{new: old for old, new in as_outputs.items()}},
+    )
+
+
+def _is_identity(layer: Layer) -> bool:
+    node, *others = layer.nodes
+    training = node.op == "Dropout" and any(node.inputs[2:])
+    passes_on = node.op in ("Identity", "Dropout") and not node.domain and not training
+    return passes_on and not others and len(node.outputs) == 1
