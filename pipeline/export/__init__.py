@@ -1,0 +1,1 @@
+"""Writes an ONNX model in mixed precision."""

@@ -1,0 +1,190 @@
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+from onnx.reference import ReferenceEvaluator
+
+from tensortap.workflows.diagnose import diagnose
+from tests.support.faults import emulated, lost_epsilon, named, overflow, planted, scalars
+from tests.support.models import build, ints, node, normal, saved
+from tests.support.oracles import runtime_tensors, session, snr_db
+
+
+def typed(model):
+    """The checker wants a type and a shape on each output."""
+    return onnx.shape_inference.infer_shapes(model, data_prop=True)
+
+
+@pytest.fixture
+def mend(tmp_path):
+    """Gives the diagnosis and the mended model, which ONNX Runtime has found right."""
+
+    def run(model, feeds, **options):
+        path = tmp_path / "mended.onnx"
+        source = saved(typed(model), tmp_path)
+        found = diagnose(source, feeds, fix=path, overwrite=True, **options).to_dict()
+        onnx.checker.check_model(path, full_check=True)
+        mended, expected = onnx.load(path), runtime_tensors(model, feeds)
+        outputs = session(mended, every_output=False).run(None, feeds)
+        for info, actual in zip(model.graph.output, outputs, strict=True):
+            assert actual.dtype == expected[info.name].dtype
+            assert snr_db(expected[info.name], actual) > 40
+        assert found["fix"]["verdict"] == "ok"
+        return found, mended
+
+    return run
+
+
+def weight_types(model):
+    return {weight.name: weight.data_type for weight in model.graph.initializer}
+
+
+def casts(model):
+    return [x for x in model.graph.node if x.op_type == "Cast"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_file_is_what_was_emulated(mend, tmp_path, seed):
+    model, feeds, culprits = planted(seed, overflow, lost_epsilon, depth=4)
+    _, mended = mend(model, feeds)
+    expected = emulated(tmp_path / "model.onnx", feeds, precision="fp16", keep_fp32=culprits)
+    np.testing.assert_array_equal(emulated(tmp_path / "mended.onnx", feeds), expected)
+    assert snr_db(expected, ReferenceEvaluator(mended).run(None, feeds)[0]) > 40
+    wide = {name for name, code in weight_types(mended).items() if code == TensorProto.FLOAT}
+    assert {name.rpartition("_")[2] for name in wide} == {"k", "epsilon"}
+    assert not {cast.input[0] for cast in casts(mended)} & set(culprits[::2])
+    assert len(casts(mended)) == 2 + 2 * 2
+
+
+def test_a_cast_to_float_before_a_product(mend):
+    nodes = [node("Cast", "x", "real", to=TensorProto.FLOAT), node("Mul", "real w", "y")]
+    _, mended = mend(build(nodes, {"x": ints(1, 2, 3)}, {"w": normal(3)}), {"x": ints(1, 2, 3)})
+    assert [cast.attribute[0].i for cast in casts(mended)] == [
+        TensorProto.FLOAT16,
+        TensorProto.FLOAT,
+    ]
+
+
+def test_a_shared_constant_is_stored_in_both_types_and_an_output_may_be_read_again(mend):
+    nodes = [
+        node("Constant", "", "k", value_float=300.3),
+        named("Mul", "x k", "y"),
+        named("Mul", "y k", "y_float16"),
+        named("Div", "y_float16 k", "z"),
+    ]
+    feeds = {"x": normal(40)}
+    found, mended = mend(build(nodes, feeds, outputs=["y", "z", "k"]), feeds)
+    assert found["keep_fp32"] == ["y_float16", "z"]
+    assert weight_types(mended) == {"k": TensorProto.FLOAT, "k_float16": TensorProto.FLOAT16}
+
+
+def test_shapes_and_scales_stay_exact(mend):
+    nodes = [
+        node("Resize", "x roi scales", "wide"),
+        node("Shape", "wide", "shape"),
+        node("Cast", "shape", "real", to=TensorProto.FLOAT),
+        node("Mul", "real one", "same"),
+        node("Cast", "same", "sizes", to=TensorProto.INT64),
+        node("ConstantOfShape", "sizes", "zeros"),
+        node("Add", "wide zeros", "y"),
+    ]
+    weights = {"roi": np.float32([]), "scales": np.float32([1, 1, 1, 3]), **scalars(one=1)}
+    feeds = {"x": normal(1, 1, 1, 683)}
+    _, mended = mend(build(nodes, feeds, weights), feeds)
+    assert set(weight_types(mended).values()) == {TensorProto.FLOAT}
+    assert len(casts(mended)) == 2 + 3
+
+
+def test_a_model_that_is_already_fp16_gets_float32_layers(tmp_path):
+    nodes, weights, culprits = overflow("x", "y")
+    feeds = {"x": normal(40).astype(np.float16)}
+    model = typed(build(nodes, feeds, {name: np.float16(w) for name, w in weights.items()}))
+    found = diagnose(saved(model, tmp_path), feeds, fix=tmp_path / "mended.onnx")
+    assert found.keep_fp32 == culprits
+    onnx.checker.check_model(tmp_path / "mended.onnx", full_check=True)
+    (actual,) = ReferenceEvaluator(str(tmp_path / "mended.onnx")).run(None, feeds)
+    np.testing.assert_array_equal(actual, feeds["x"], strict=True)
+
+
+def test_layers_inside_control_flow_are_mended(mend):
+    def branch(nodes):
+        result = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, [40])
+        return helper.make_graph(nodes, "branch", [], [result])
+
+    inner, weights, culprits = overflow("doubled", "taken")
+    branches = {
+        "then_branch": branch([*inner, named("Neg", "taken", "result")]),
+        "else_branch": branch([named("Abs", "doubled", "other"), node("Neg", "other", "result")]),
+    }
+    nodes = [named("Add", "x x", "doubled"), named("If", "flag", "y", **branches)]
+    feeds = {"x": normal(40), "flag": np.array(True)}
+    model = build(nodes, feeds, weights)
+    found, mended = mend(model, feeds)
+    assert found["keep_fp32"] == culprits
+    (other,) = session(mended, every_output=False).run(None, feeds | {"flag": np.array(False)})
+    assert snr_db(-np.abs(2 * feeds["x"]), other) > 60
+
+
+def test_bf16_is_used_only_where_the_opset_has_it(cli, tmp_path):
+    nodes = [node("Conv", "x w", "c"), node("Add", "c b", "y")]
+    model = build(nodes, {"x": [1, 2, 4, 4]}, {"w": normal(2, 2, 1, 1), "b": normal(1)}, opset=14)
+    result = cli(
+        "diagnose", saved(typed(model), tmp_path), "--precision", "bf16", "--fix", "b.onnx"
+    )
+    assert (result.code, "no bf16 form of them: 'Conv'" in result.err) == (0, True)
+    onnx.checker.check_model("b.onnx", full_check=True)
+    assert weight_types(onnx.load("b.onnx")) == {"w": TensorProto.FLOAT, "b": TensorProto.BFLOAT16}
+
+
+def test_external_weights_are_converted_and_nothing_is_lost(cli, tmp_path):
+    feeds, weight = {"x": normal(2, 64)}, normal(64, 64)
+    model = typed(build([node("MatMul", "x w", "y")], feeds, {"w": weight}))
+    onnx.save(model, "m.onnx", save_as_external_data=True, size_threshold=0, location="w.onnx.data")
+    assert cli("diagnose", "m.onnx", "--fix", "out.onnx").code == 0
+    assert (tmp_path / "out.onnx.data").read_bytes() == weight.astype(np.float16).tobytes()
+    onnx.checker.check_model("out.onnx", full_check=True)
+    assert snr_db(feeds["x"] @ weight, runtime_tensors("out.onnx", feeds)["y"]) > 60
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    cli("diagnose", "m.onnx", "--fix", "out.onnx").assert_refused("--overwrite")
+    for place in ("m.onnx", "w.onnx"):
+        cli("diagnose", "m.onnx", "--fix", place, "--overwrite").assert_refused("model itself")
+    cli("diagnose", "m.onnx", "--fix", "no/out.onnx").assert_refused("not a writable folder")
+    cli("diagnose", "m.onnx", "--fix", ".").assert_refused("not a file")
+    assert cli("diagnose", "m.onnx", "--fix", "out.onnx", "--overwrite").code == 0
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_large_external_weight_is_scanned_and_written_to_its_end(tmp_path):
+    table, feeds = np.tile(normal(1000), (10_001, 1)), {"x": ints(0)}
+    table[-1, -1] = 1e6
+    model = build([node("Gather", "w x", "y")], feeds, {"w": table})
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="table")
+    found = diagnose(tmp_path / "m.onnx", feeds, fix=tmp_path / "out.onnx", overflow="saturate")
+    assert "reaches 1,000,000" in found.to_dict()["hazards"][0]["explanation"]
+    written = np.fromfile(tmp_path / "out.onnx.data", np.float16)
+    assert np.array_equal(written, table.clip(max=65_504).astype(np.float16).ravel())
+
+
+def test_local_functions_are_inlined(mend):
+    nodes = [
+        node("Constant", "", "k", value_float=6e4),
+        node("Mul", "a k", "b"),
+        node("Div", "b k", "c"),
+    ]
+    model = build([node("Scale", "x", "y", domain="own")], {"x": [40]})
+    model.functions.append(
+        helper.make_function("own", "Scale", "a", "c", nodes, model.opset_import)
+    )
+    model.opset_import.add(domain="own", version=1)
+    found, _ = mend(model, {"x": normal(40)})
+    assert len(found["keep_fp32"]) == 2
+
+
+@pytest.mark.parametrize("target", ["ascend310"])
+def test_a_weight_that_the_target_folds_away_is_still_kept_in_the_file(mend, target):
+    nodes = [named("Conv", "x w", "conv"), named("BatchNormalization", "conv g b b v", "y")]
+    terms = {name: np.full(4, value, "f4") for name, value in {"g": 1, "b": 0, "v": 1e7}.items()}
+    feeds = {"x": normal(1, 4, 5, 5)}
+    model = build(nodes, feeds, {"w": 1000 * normal(4, 4, 1, 1), **terms})
+    found, _ = mend(model, feeds, target=target, precision="fp16")
+    assert (found["verdict"], found["keep_fp32"], found["fix"]["keep_fp32"]) == ("ok", [], ["y"])

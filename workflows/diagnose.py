@@ -1,0 +1,202 @@
+"""Which layers break a model in low precision, why, and the mend."""
+
+import copy
+import logging
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import ArrayLike
+
+from tensortap.ops.tensors import Array, is_float
+from tensortap.pipeline.diagnosis.inquiry import Inquiry, output_rows, passes
+from tensortap.pipeline.diagnosis.survey import LANES, Survey
+from tensortap.pipeline.errors import UserError, listing
+from tensortap.pipeline.executors import Executor
+from tensortap.pipeline.passes.stages import Parallelism
+from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.statistics import Statistics
+from tensortap.pipeline.store import (
+    FORMAT_VERSION,
+    check_writable,
+    store_location,
+    write_summary,
+)
+from tensortap.workflows.feeds import resolve_feeds, without_results
+from tensortap.workflows.limits import checked_blocks, parse_size
+from tensortap.workflows.mend import destination, write_mended
+from tensortap.workflows.model import Model
+from tensortap.workflows.placement import open_executor
+from tensortap.workflows.readers.arrays import read_inputs
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_log = logging.getLogger(__name__)
+_NEXT_TO_ZERO = 1e-3
+
+
+class Diagnosis:
+    """What `diagnose` found."""
+
+    def __init__(self, summary: dict[str, Any]) -> None:
+        self._summary = summary
+
+    @property
+    def verdict(self) -> str:
+        """`ok` or `degraded`."""
+        return str(self._summary["verdict"])
+
+    @property
+    def keep_fp32(self) -> list[str]:
+        """The layers that restore the outputs when they are kept in float32."""
+        return list(self._summary["keep_fp32"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `tensortap diagnose --json` prints."""
+        return copy.deepcopy(self._summary)
+
+    def __repr__(self) -> str:
+        model, precision = self._summary["model"], self._summary["precision"]
+        return f"<Diagnosis of {model} in {precision}: {self.verdict}>"
+
+
+def diagnose(
+    model: str | os.PathLike[str],
+    inputs: Mapping[str, ArrayLike] | str | Sequence[str] = (),
+    *,
+    precision: str | None = None,
+    min_snr: float = 20.0,
+    fix: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    fill: str = "ones",
+    seed: int = 0,
+    target: str = "host",
+    overflow: str = "inf",
+    keep_fp32: str | Iterable[str] = (),
+    blocks: int | None = None,
+    memory_limit: int | str | None = None,
+    threads: int | None = None,
+    workers: int | None = None,
+    dashboard: bool = False,
+    scheduler: str | None = None,
+    client: "Client | None" = None,
+) -> Diagnosis:
+    """Run a model in float32 and in low precision, and find the layers that spoil its outputs.
+
+    `inputs` are arrays by name, or files as `-i` takes them. The options are the flags of
+    `tensortap diagnose`, and `client` is a Dask client to run on.
+    """
+    blocks, limit = checked_blocks(blocks), parse_size(memory_limit)
+    if not math.isfinite(min_snr):
+        raise UserError(f"--min-snr must be a finite number of dB, not {min_snr}.")
+    loaded = Model(model, target)
+    low = _low_precision(loaded, precision, overflow, _several(keep_fp32))
+    location = None if output is None else store_location(output)
+    mended = None if fix is None else destination(fix, loaded, overwrite)
+    if location is not None:
+        check_writable(location, overwrite)
+    if not isinstance(inputs, Mapping):
+        inputs = read_inputs(_several(inputs), [given.name for given in loaded.graph.inputs])
+    inputs = without_results(loaded.graph, inputs)
+    feeds = resolve_feeds(loaded.graph.inputs, inputs, shapes or {}, fill, seed)
+    with closing(open_executor(threads, workers, scheduler, client, dashboard)) as executor:
+        parallelism = Parallelism(executor.thread_count(), blocks, limit and limit // LANES)
+        bench = _Bench(feeds, executor, parallelism, min_snr)
+        inquiry = bench.inquire(loaded, low)
+        warnings = list(_warnings(inquiry, [name for name in feeds if name not in inputs]))
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "model": loaded.name,
+            "target": loaded.target,
+            "precision": low.name,
+            "overflow": low.overflow,
+            "min_snr_db": min_snr,
+            "warnings": warnings,
+            "fix": None,
+            **inquiry.to_dict(),
+        }
+        if mended is not None and inquiry.found is not None:
+            summary |= bench.mend(loaded, inquiry, mended)
+    for warning in warnings:
+        _log.warning(warning)
+    if location is not None:
+        write_summary(location, "diagnosis", summary)
+        _log.info(f"The diagnosis is stored in {location}")
+    return Diagnosis(summary)
+
+
+@dataclass(frozen=True, slots=True)
+class _Bench:
+    """The inputs and the machine, on which any model can be tried."""
+
+    feeds: Mapping[str, Array]
+    executor: Executor
+    parallelism: Parallelism
+    min_snr: float
+
+    def inquire(self, model: Model, precision: Precision) -> Inquiry:
+        plan = model.plan(self.feeds, self.parallelism, precision)
+        return Inquiry.of(Survey(plan, self.feeds, precision, self.executor), self.min_snr)
+
+    def mend(self, model: Model, inquiry: Inquiry, path: Path) -> dict[str, Any]:
+        """Write the model, and measure what the file itself gives."""
+        precision = inquiry.survey.precision
+        if model.target != "host":
+            # The file stores each weight before any folding, so more layers may have to be kept.
+            kept = (layer for layer in model.graph.layers if layer.name in inquiry.keep)
+            members = frozenset(name for layer in kept for name in layer.names)
+            inquiry = self.inquire(Model(model.name, "host"), replace(precision, keep=members))
+        write_mended(model.name, inquiry, path)
+        plan = Model(path, "host").plan(self.feeds, self.parallelism)
+        outputs = inquiry.survey.outputs_of(plan, Precision(saturate=precision.saturate))
+        verdict = "ok" if passes(outputs, self.min_snr) else "degraded"
+        return {
+            "fix": {"path": str(path), "verdict": verdict, "keep_fp32": inquiry.keep},
+            "outputs_after": output_rows(outputs),
+        }
+
+
+def _several(given: str | Iterable[str]) -> list[str]:
+    return [given] if isinstance(given, str) else list(given)
+
+
+def _low_precision(model: Model, name: str | None, overflow: str, keep: Sequence[str]) -> Precision:
+    """By default the target's, or fp16 on a target that runs in float32."""
+    precision = model.precision(name, overflow, keep)
+    if precision.format is None and name is not None:
+        raise UserError("float32 is the reference. Give --precision fp16 or bf16 to diagnose.")
+    return precision if precision.format else model.precision("fp16", overflow, keep)
+
+
+def _warnings(inquiry: Inquiry, filled: Sequence[str]) -> Iterator[str]:
+    """What may make the verdict mislead."""
+    survey = inquiry.survey
+    if filled:
+        yield (
+            f"Filled inputs ({listing(filled)}) can hide a fault, or cause one that real data "
+            "would not. Give real inputs with -i."
+        )
+    for name, values in survey.reference.items():
+        found = Statistics.of(values)
+        peak = max(map(abs, found.finite_range))
+        if not is_float(values.dtype):
+            if survey.outputs[name].noise and not survey.failure:
+                yield f"The output {name!r} holds integers, and some changed. An SNR may hide that."
+        elif found.nan or found.inf:
+            yield f"The output {name!r} has NaN or infinity in float32 too. Check the inputs."
+        elif peak < _NEXT_TO_ZERO:
+            yield (
+                f"The output {name!r} is next to zero in float32 (at most {peak:.3g}), so its SNR "
+                "says little. Give inputs on which the model finds something."
+            )
+    if survey.failure:
+        yield f"In {survey.precision.name} the model stops. {survey.failure}"
+    if inquiry.found is None:
+        yield "Two float32 runs differ, so no kept layers can help. Is a layer random?"

@@ -1,0 +1,82 @@
+"""Writes the mended model to its file."""
+
+import logging
+import os
+import tempfile
+from pathlib import Path
+
+import onnx
+
+from tensortap.pipeline.diagnosis.inquiry import Inquiry
+from tensortap.pipeline.errors import UserError, listing
+from tensortap.pipeline.export.mixed import mix_precisions
+from tensortap.pipeline.export.weights import WeightWriter
+from tensortap.pipeline.frontends.examples import EXAMPLES
+from tensortap.pipeline.frontends.hub import HUB_PREFIX, download
+from tensortap.pipeline.frontends.onnx_layers import ToSource
+from tensortap.pipeline.frontends.onnx_rewrites import normalised
+from tensortap.pipeline.frontends.onnx_weights import WeightLocator, in_memory
+from tensortap.pipeline.frontends.paddle.files import find_program
+from tensortap.pipeline.precision import Rounding
+from tensortap.pipeline.sources import FileStamp, files_of
+from tensortap.workflows.model import Model
+
+_log = logging.getLogger(__name__)
+
+
+def destination(fix: str | os.PathLike[str], model: Model, overwrite: bool) -> Path | None:
+    """None for a model that is not ONNX. Refuses a place that cannot or must not be written."""
+    path, source = Path(fix).expanduser(), _file(model.name)
+    if source is not None and find_program(source):
+        _log.warning(f"{path} is not written: --fix mends ONNX models. Use the keep list instead.")
+        return None
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise UserError(f"{path} cannot be written: {path.parent} is not a writable folder.")
+    originals = {file.path for weight in model.graph.weights.values() for file in files_of(weight)}
+    for file in filter(Path.exists, (path, _data_file(path))):
+        if any(map(file.samefile, filter(None, (source, *originals)))):
+            raise UserError(f"{file} is part of the model itself. Give --fix another name.")
+        if not file.is_file():
+            raise UserError(f"{file} is not a file. Give --fix a name such as mended.onnx.")
+        if not overwrite:
+            raise UserError(f"{file} exists. Pass --overwrite to replace it.")
+    return path
+
+
+def write_mended(model: str, inquiry: Inquiry, path: Path) -> None:
+    """`inquiry` is of the model with no layers fused. The file appears only once it is whole."""
+    precision = inquiry.survey.precision
+    assert precision.format is not None
+    proto, to_source = _read(model)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".tensortap-") as folder:
+        draft = Path(folder, path.name)
+        rounding = Rounding(precision.format, precision.saturate)
+        weights = WeightWriter(to_source, _data_file(draft), rounding)
+        unsupported = mix_precisions(proto, inquiry.survey.wiring, inquiry.keep, weights)
+        draft.write_bytes(proto.SerializeToString())
+        if weights.data.exists():
+            weights.data.replace(_data_file(path))
+        draft.replace(path)
+    if unsupported:
+        _log.info(
+            f"These operators stay in float32, since the model's opset has no {precision.name} "
+            f"form of them: {listing(sorted(unsupported))}."
+        )
+
+
+def _file(model: str) -> Path | None:
+    if model.startswith("example:"):
+        return None
+    return download(model) if model.startswith(HUB_PREFIX) else Path(model).expanduser()
+
+
+def _read(model: str) -> tuple[onnx.ModelProto, ToSource]:
+    """With external weights left in their files."""
+    if (file := _file(model)) is None:
+        return EXAMPLES[model.removeprefix("example:")](), in_memory
+    proto = normalised(onnx.load_model_from_string(file.read_bytes()))
+    return proto, WeightLocator(FileStamp.of(file), content=b"", folder=file.parent).locate
+
+
+def _data_file(model: Path) -> Path:
+    return Path(f"{model}.data")
