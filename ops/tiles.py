@@ -8,6 +8,7 @@ from tensortap.ops.compiled import compiled, readonly
 from tensortap.ops.tensors import Array
 
 _TILE = 128
+_FEWEST_VALUES = 1 << 16  # NumPy copies fewer than this before the tiles are even set up
 _SHORTEST_SIDE = 8  # below this, a tile is all overhead
 # What moves as one element, by its bytes. Each type is a loop to compile, so there are few.
 _ELEMENTS = {1: "u1", 2: "u2", 3: "S3", 4: "u4", 6: "S6", 8: "u8", 12: "S12", 16: "S16"}
@@ -15,7 +16,8 @@ _ELEMENTS = {1: "u1", 2: "u2", 3: "S3", 4: "u4", 6: "S6", 8: "u8", 12: "S12", 16
 
 def copy_in_tiles(view: Array) -> Array:
     """`view` as a contiguous array."""
-    if view.flags.c_contiguous or view.itemsize not in _ELEMENTS or view.dtype.hasobject:
+    movable = view.itemsize in _ELEMENTS and not view.dtype.hasobject
+    if view.flags.c_contiguous or view.size < _FEWEST_VALUES or not movable:
         return contiguous(view)
     out = empty(view.shape, view.dtype)
     source, target = _as_elements(view.squeeze(), out.squeeze())

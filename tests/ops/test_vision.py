@@ -2,6 +2,7 @@
 
 import math
 import operator
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -218,13 +219,16 @@ def test_any_view_is_copied_exactly(data, shape):
     steps = [data.draw(st.sampled_from([1, 1, -1, 2])) for _ in shape]
     view = x[tuple(slice(None, None, step) for step in steps)]
     view = view.transpose(data.draw(st.permutations(range(x.ndim))))
-    copied = copy_in_tiles(view)
+    with mock.patch("tensortap.ops.tiles._FEWEST_VALUES", 0):
+        copied = copy_in_tiles(view)
     assert copied.flags.c_contiguous
     same(copied, view)
 
 
-@pytest.mark.parametrize(("dtype", "channels"), [("u1", 3), ("u1", 4), ("f4", 3)])
+@pytest.mark.parametrize(
+    ("dtype", "channels"), [("u1", 3), ("u1", 4), ("f2", 1), ("f4", 3), ("i8", 1)]
+)
 def test_pixels_move_whole_across_tiles(dtype, channels):
-    x = pixels(150, 270, channels, dtype=dtype) // 128  # zero bytes must not end a pixel early
+    x = pixels(250, 270, channels, dtype=dtype) // 128  # zero bytes must not end a pixel early
     for turns in (1, 2, 3):
         same(copy_in_tiles(np.rot90(x, turns)), np.rot90(x, turns))
