@@ -1,0 +1,30 @@
+"""`tensortap preload`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tensortap.workflows.cli import options
+from tensortap.workflows.cli.output import width
+from tensortap.workflows.render.text import as_json
+
+
+def preload(
+    file: Annotated[str, typer.Argument(metavar="FILE.json", help="As MxInitFromConfig takes it.")],
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 1 if anything is skipped.")
+    ] = False,
+    json: options.Json = False,
+) -> None:
+    """Check, compile and try each entry of a Vision SDK preload file.
+
+    Example: tensortap preload ops.json --strict
+    """
+    from tensortap.workflows.preload import preload
+    from tensortap.workflows.render.preload import preload_table
+
+    result = preload(file)
+    sys.stdout.write(as_json(result.to_dict()) if json else preload_table(result, width()))
+    if strict and result._skipped:
+        raise typer.Exit(1)

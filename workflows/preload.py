@@ -1,0 +1,98 @@
+"""Checks the entries of a preload file against their operators, and runs them."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensortap.ops.kernels.vision import VISION_OPS
+from tensortap.ops.tensors import TensorType
+from tensortap.pipeline.errors import did_you_mean
+from tensortap.pipeline.executors import Executor, Threads
+from tensortap.pipeline.trials import Trial
+from tensortap.workflows.readers.preload import parse_entry, read_operations
+
+_log = logging.getLogger(__name__)
+
+
+class Skipped(NamedTuple):
+    op: str
+    reason: str
+
+
+class Timing(NamedTuple):
+    trial: Trial
+    cold_us: float
+    warm_us: float
+
+
+@dataclass(frozen=True, slots=True)
+class Preloaded:
+    """What `preload` returns."""
+
+    _timings: list[Timing]
+    _skipped: list[Skipped]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `tensortap preload --json` prints."""
+        entries = [
+            {
+                "op": trial.op,
+                "inputs": _tensors(trial.inputs),
+                "outputs": _tensors(trial.outputs),
+                "cold_us": cold_us,
+                "warm_us": warm_us,
+            }
+            for trial, cold_us, warm_us in self._timings
+        ]
+        skipped = [entry._asdict() for entry in self._skipped]
+        return {"loaded": len(entries), "skipped": skipped, "entries": entries}
+
+    def __repr__(self) -> str:
+        return f"<Preloaded: {len(self._timings)} loaded, {len(self._skipped)} skipped>"
+
+
+def preload(file: str | os.PathLike[str]) -> Preloaded:
+    """Check each entry of a preload file, and run it twice in this process: cold, then warm."""
+    trials, skipped = _read_trials(Path(file))
+    timings = [Timing(trial, trial.run() * 1e6, trial.run() * 1e6) for trial in trials]
+    return Preloaded(timings, skipped)
+
+
+def warm_workers(file: str | os.PathLike[str], executor: Executor) -> None:
+    """Run each entry once, in every process that the executor has or later gains."""
+    trials, skipped = _read_trials(Path(file))
+    for op, reason in skipped:
+        _log.warning(f"{op} in {file} is skipped. {reason}")
+    if isinstance(executor, Threads):
+        for trial in trials:
+            trial.run()
+    else:
+        # `distributed` takes most of a second to import.
+        from tensortap.pipeline.cluster import Cluster
+        from tensortap.pipeline.warming import Warming
+
+        assert isinstance(executor, Cluster), "there is no third kind of executor"
+        executor.client.register_plugin(Warming(trials))
+    _log.info(f"Entries preloaded from {file}: {len(trials)}.")
+
+
+def _read_trials(path: Path) -> tuple[list[Trial], list[Skipped]]:
+    trials, skipped = [], []
+    for op, entries in read_operations(path).items():
+        if op not in VISION_OPS:
+            skipped.append(Skipped(op, f"There is no such operator.{did_you_mean(op, VISION_OPS)}"))
+            continue
+        for number, entry in enumerate(entries, 1):
+            try:
+                trials.append(Trial.checked(op, *parse_entry(op, entry)))
+            except ValueError as error:
+                stop = "" if str(error).endswith((".", "?")) else "."
+                skipped.append(Skipped(op, f"Entry {number}: {error}{stop}"))
+    return trials, skipped
+
+
+def _tensors(tensors: Sequence[TensorType]) -> list[dict[str, Any]]:
+    return [{"shape": list(tensor.shape), "dtype": tensor.dtype.name} for tensor in tensors]
