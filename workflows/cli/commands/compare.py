@@ -1,0 +1,40 @@
+"""`tensortap compare`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tensortap.workflows.cli import options
+from tensortap.workflows.cli.output import print_styled, width
+from tensortap.workflows.render.text import as_json
+
+
+def compare(
+    reference: Annotated[
+        str, typer.Argument(metavar="REFERENCE", help="The run that is taken to be right.")
+    ],
+    other: Annotated[str, typer.Argument(metavar="OTHER", help="The run to check.")],
+    min_snr: Annotated[
+        float | None,
+        typer.Option(metavar="DB", help="Where a tensor diverges. Default: suits the precision."),
+    ] = None,
+    every_row: Annotated[bool, typer.Option("--all", help="List every tensor.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Find where two runs part. Exits with 1 if they do.
+
+    Each may be a run store, a Paddle-Lite log or dump folder, .npy files, an .npz, or Polygraphy's
+    JSON.
+
+    Example: tensortap compare run.zarr device.log
+    """
+    from tensortap.workflows.compare import compare as compare_runs
+    from tensortap.workflows.render.comparison import comparison_text
+
+    comparison = compare_runs(reference, other, min_snr=min_snr)
+    if json:
+        sys.stdout.write(as_json(comparison.to_dict()))
+    else:
+        print_styled(comparison_text(comparison, width(), every_row))
+    raise typer.Exit(int(comparison.verdict != "match"))

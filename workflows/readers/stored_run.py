@@ -1,0 +1,52 @@
+"""Reads a run store as a side of a comparison."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensortap.ops.blocks import cut
+from tensortap.ops.tensors import Array, Shape
+from tensortap.pipeline.store import damaged, open_array
+from tensortap.workflows.readers.side import Entry, Figures, Side
+from tensortap.workflows.run import open_run
+
+_HALVES = {"bfloat16": "bf16", "float16": "fp16"}  # coarsest first
+
+
+def read_store(place: str) -> Side:
+    run = open_run(place)
+    summary, location = run._summary, str(run.store)
+    end = max((row.live[1] for row in summary.tensors), default=0)
+    members = Counter(row.buffer for row in summary.tensors)
+    entries = tuple(
+        Entry(
+            row.name,
+            row.name,
+            row.shape,
+            row.dtype or "float32",
+            figures=None if row.unused else Figures(row.mean, row.std),
+            values=functools.partial(_chunks, location, row.path, row.shape) if row.path else None,
+            alias=row.alias,
+            op=row.op,
+            layer=row.layer,
+            live=row.live,
+            # Nothing reads a model's output, or else it lives to the end in a buffer of its own.
+            output=row.live[0] == row.live[1] or (row.live[1], members[row.buffer]) == (end, 1),
+            unused=row.unused,
+        )
+        for row in summary.tensors
+    )
+    types = {entry.dtype for entry in entries}
+    stored_in = (name for dtype, name in _HALVES.items() if dtype in types)
+    return Side(place, entries, next(stored_in, summary.precision))
+
+
+def _chunks(location: str, path: str, shape: Shape) -> Iterator[Array]:
+    array = open_array(location, path, shape)
+    for block in cut(shape, array.chunks):
+        try:
+            yield np.ravel(array[block.index])
+        except ValueError as error:
+            raise damaged(location, path) from error
