@@ -12,14 +12,14 @@ from tensortap.ops.rules import Needs, broadcast
 from tensortap.ops.tensors import Array, TensorType
 
 
-def _matmul_blocks(block: Block, a: TensorType, b: TensorType) -> Needs | None:
+def matmul_blocks(block: Block, a: TensorType, b: TensorType) -> Needs | None:
     if a.ndim < 2 or b.ndim < 2:
         return None
     inner = (0, a.shape[-1])
     return broadcast(block.along(-1, inner), a), broadcast(block.along(-2, inner), b)
 
 
-@op("MatMul", blocks=_matmul_blocks)
+@op("MatMul", blocks=matmul_blocks)
 def matmul(a: Array, b: Array) -> Array:
     if a.ndim < 2 or b.ndim < 2:
         return np.asarray(a @ b)
@@ -44,9 +44,11 @@ def _gemm_blocks(
     transB: int = 0,
     **_: object,
 ) -> Needs:
-    rows, columns = block.spans
+    *rows, columns = block.spans
+    inner = (0, b.shape[1 if transB else 0])
+    spans = (*rows[:-1], inner, *rows[-1:]) if transA else (*rows, inner)
     return (
-        Block.whole(a.shape).along(1 if transA else 0, rows),
+        Block(spans, a.shape),
         Block.whole(b.shape).along(0 if transB else 1, columns),
         broadcast(block, c),
     )
@@ -63,7 +65,7 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Array:
-    out = matmul(a.T if transA else a, b.T if transB else b)
+    out = matmul(a.mT if transA and a.ndim > 1 else a, b.T if transB else b)
     if alpha != 1:
         np.multiply(out, alpha, out=out, casting="unsafe")
     if c is not None and beta != 0:

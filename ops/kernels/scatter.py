@@ -56,6 +56,12 @@ def _scatter(x: Array, index: Index, updates: Array, reduction: str) -> Array:
     out = copy(x)
     if reduction == "none":
         out[index] = updates
+    elif reduction == "mean":
+        counts = np.ones(x.shape, np.int64)
+        np.add.at(counts, index, 1)
+        totals = x.astype(np.float64 if x.dtype.kind == "f" else object)  # neither overflows
+        np.add.at(totals, index, updates.astype(totals.dtype))
+        out[...] = totals / counts if x.dtype.kind == "f" else totals // counts
     elif reduction in _REDUCTIONS:
         _REDUCTIONS[reduction].at(out, index, updates)
     else:

@@ -91,7 +91,11 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
 @op("LogSoftmax", since=13, blocks=_along_axis)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     out = _below_peak(x, axis)
-    out -= np.log(apply(np.exp, out).sum(axis, keepdims=True))
+    # The peak's own 1 stays out of the sum, or it would swallow the small terms.
+    peaks, weights = out == 0, apply(np.exp, out)
+    weights -= peaks
+    ties = peaks.sum(axis, x.dtype, keepdims=True) - 1
+    out -= np.log1p(weights.sum(axis, keepdims=True) + ties)
     return out
 
 

@@ -136,3 +136,9 @@ def test_lp_pools():
 def test_max_pool_with_indices(storage_order):
     window = {"kernel_shape": [3, 2], "pads": [1, 0, 1, 1], "strides": [2, 1]}
     check_op("MaxPool", X.round(), outputs=2, storage_order=storage_order, **window)
+
+
+@pytest.mark.parametrize("groups", [1, 3, 6])
+def test_group_norm(groups):
+    terms = normal(6, seed=1), normal(6, seed=2)
+    check_op("GroupNormalization", X, *terms, num_groups=groups, opset=21, splits=True)

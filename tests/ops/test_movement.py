@@ -140,3 +140,25 @@ def test_resize_in_old_opsets(mode):
     check_op("Upsample", X, scales=[1.0, 1.0, 2.0, 1.5], mode=mode, opset=7, splits=True)
     check_op("Upsample", X, floats(1, 1, 3, 2), mode=mode, opset=9, splits=True)
     check_op("Resize", X, floats(1, 1, 0.6, 2.5), mode=mode, opset=10, splits=True)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("align_corners", [0, 1])
+def test_grid_sample(mode, padding, align_corners):
+    options = {"mode": mode, "padding_mode": padding, "align_corners": align_corners}
+    check_op("GridSample", X, normal(2, 7, 3, 2), opset=20, splits=True, **options)
+
+
+def test_grid_sample_of_a_volume():
+    check_op("GridSample", normal(1, 2, 3, 4, 5), normal(1, 2, 3, 4, 3), opset=20, splits=True)
+
+
+@pytest.mark.parametrize("ratio", [0, 2])
+@pytest.mark.parametrize("opset", [10, 16])
+def test_roi_align(ratio, opset):
+    rois = floats(1, 2, 17, 13, -6, -5, 9, 30, 4, 4, 4.5, 4).reshape(3, 4)
+    options = {"output_height": 2, "output_width": 3, "sampling_ratio": ratio, "spatial_scale": 0.5}
+    check_op(
+        "RoiAlign", normal(2, 4, 9, 11), rois, ints(1, 0, 1), opset=opset, splits=True, **options
+    )

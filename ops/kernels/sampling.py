@@ -1,0 +1,123 @@
+"""Operators that read an image at fractional positions."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensortap.ops.blocks import Block
+from tensortap.ops.kernels.resize import cubic_filter, linear_filter
+from tensortap.ops.registry import Attributes, op
+from tensortap.ops.rules import Needs, leading
+from tensortap.ops.tensors import Array, TensorType
+
+_FILTERS = {"cubic": (cubic_filter, range(-1, 3)), "linear": (linear_filter, range(2))}
+
+
+def _grid_blocks(block: Block, x: TensorType, grid: TensorType, **_: object) -> Needs | None:
+    return None if block.cuts_from(2) else (leading(block, x, 2), leading(block, grid, 1))
+
+
+def _reflected(at: Array, low: float, high: float) -> Array:
+    span = high - low
+    return np.asarray(high - np.abs((at - low) % (2 * span) - span)) if span else at * 0 + low
+
+
+def _neighbours(
+    at: Array, length: int, mode: str, padding: str, align_corners: int
+) -> Iterator[tuple[Array, Array]]:
+    """On one axis, each neighbour's indices and weights. `at` runs from -1 to 1 over the image."""
+    low, high = (0.0, length - 1.0) if align_corners else (-0.5, length - 0.5)
+    at = low + (at + 1) / 2 * (high - low)
+    if mode == "nearest":
+        taps = [(np.rint(at), np.ones_like(at))]
+    else:
+        weigh, shifts = _FILTERS[mode]
+        taps = [(tap, weigh(np.abs(tap - at))) for tap in (np.floor(at) + n for n in shifts)]
+    for tap, weight in taps:
+        if padding == "reflection":
+            tap = _reflected(tap, low, high)
+        elif padding == "zeros":
+            weight = weight * ((tap >= 0) & (tap < length))
+        yield np.nan_to_num(tap).clip(0, length - 1).astype(np.intp), weight
+
+
+def _known_modes(given: Attributes) -> bool:
+    return given.get("mode", "linear").removeprefix("bi") in ("nearest", *_FILTERS)
+
+
+@op("GridSample", blocks=_grid_blocks, when=_known_modes)
+def grid_sample(
+    x: Array,
+    grid: Array,
+    *,
+    align_corners: int = 0,
+    mode: str = "linear",
+    padding_mode: str = "zeros",
+) -> Array:
+    image, points = x.shape[2:], math.prod(grid.shape[1:-1])
+    planes = x.reshape(*x.shape[:2], math.prod(image))
+    out = np.zeros((*x.shape[:2], points), np.result_type(x, np.float32))
+    places = grid.reshape(len(grid), points, len(image))[..., ::-1]  # the grid lists x first
+    per_axis = (
+        _neighbours(places[..., axis], length, mode.removeprefix("bi"), padding_mode, align_corners)
+        for axis, length in enumerate(image)
+    )
+    for corner in itertools.product(*per_axis):
+        indices, weights = zip(*corner, strict=True)
+        flat, weight = np.ravel_multi_index(indices, image), np.prod(weights, axis=0)
+        for sample in range(len(x)):
+            out[sample] += planes[sample].take(flat[sample], axis=1) * weight[sample]
+    return out.reshape(*x.shape[:2], *grid.shape[1:-1])
+
+
+def _roi_blocks(
+    block: Block, x: TensorType, rois: TensorType, samples: TensorType, **_: object
+) -> Needs | None:
+    if block.cuts_from(2):
+        return None
+    planes = Block.whole(x.shape).along(1, block.spans[1])
+    return planes, leading(block, rois, 1), leading(block, samples, 1)
+
+
+def _bin_weights(start: float, span: float, bins: int, ratio: int, length: int) -> Array:
+    """On one axis, each pixel's weight in the mean of each bin's evenly spaced points."""
+    points = ratio if ratio > 0 else max(math.ceil(span / bins), 0)
+    at = start + (np.arange(bins * points) + 0.5) * span / (bins * max(points, 1))
+    weights = linear_filter(np.abs(at.clip(0, length - 1)[:, None] - np.arange(length)))
+    weights[(at < -1) | (at > length)] = 0
+    return np.asarray(weights.reshape(bins, points, length).sum(axis=1) / max(points, 1))
+
+
+def _roi_align(
+    x: Array,
+    rois: Array,
+    samples: Array,
+    *,
+    coordinate_transformation_mode: str,
+    mode: str = "avg",
+    output_height: int = 1,
+    output_width: int = 1,
+    sampling_ratio: int = 0,
+    spatial_scale: float = 1.0,
+) -> Array:
+    """The mean of bilinear samples is separable: a product with a matrix on either side."""
+    out = np.empty((len(rois), x.shape[1], output_height, output_width), x.dtype)
+    centred = coordinate_transformation_mode == "half_pixel"
+    corners = rois * spatial_scale - (0.5 if centred else 0)
+    spans = np.maximum(corners[:, 2:] - corners[:, :2], -np.inf if centred else 1)
+    for roi, ((left, top), (width, height)) in enumerate(zip(corners[:, :2], spans, strict=True)):
+        down = _bin_weights(top, height, output_height, sampling_ratio, x.shape[2])
+        across = _bin_weights(left, width, output_width, sampling_ratio, x.shape[3])
+        rows, columns = (np.flatnonzero(weights.any(axis=0)) for weights in (down, across))
+        patch = x[samples[roi]][:, rows[:, None], columns]
+        out[roi] = down[:, rows].astype(x.dtype) @ patch @ across[:, columns].T.astype(x.dtype)
+    return out
+
+
+for _since, _default in ((10, "output_half_pixel"), (16, "half_pixel")):
+    op("RoiAlign", since=_since, blocks=_roi_blocks, when=lambda given: given.get("mode") != "max")(
+        functools.partial(_roi_align, coordinate_transformation_mode=_default)
+    )
