@@ -1,6 +1,7 @@
 """Runs the operators that have no kernel of ours through `onnx.reference`."""
 
 import functools
+import importlib
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Self
 
@@ -16,6 +17,12 @@ if TYPE_CHECKING:
     from onnx.reference import ReferenceEvaluator
 
 _EVALUATORS_KEPT = 1024
+_PACKAGES = {
+    "": "onnx.reference.ops",
+    "ai.onnx.ml": "onnx.reference.ops.aionnxml",
+    "ai.onnx.preview": "onnx.reference.ops.aionnx_preview",
+    "ai.onnx.preview.training": "onnx.reference.ops.aionnx_preview_training",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +47,23 @@ class ReferenceKernel:
             reason = str(error).partition("\n")[0] or type(error).__name__
             raise ValueError(f"onnx.reference cannot run it: {reason}") from error
         return tuple(np.asarray(next(results)) if name else None for name in proto.output)
+
+
+def reference_runs(schema: onnx.defs.OpSchema) -> bool:
+    """Whether the operator works on tensors of numbers, and ONNX can both infer and run it."""
+    for operand in (*schema.inputs, *schema.outputs):
+        if not any(kind.startswith("tensor") and "string" not in kind for kind in operand.types):
+            return False
+    if not schema.has_type_and_shape_inference_function:
+        return False
+    if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
+        return True
+    try:
+        package = importlib.import_module(_PACKAGES[schema.domain])
+        package.load_op(schema.domain, schema.name, schema.since_version)
+    except (KeyError, NotImplementedError):
+        return False
+    return True
 
 
 @functools.lru_cache(_EVALUATORS_KEPT)

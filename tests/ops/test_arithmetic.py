@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensortap.ops.kernels.softmax import softmax
-from tests.support.models import ints, normal
-from tests.support.oracles import check_op
+from tests.support.models import build, every_tensor, ints, node, normal, plan_of
+from tests.support.oracles import assert_same, check_op
 
 X = normal(2, 6, 5, 4)
 WHOLE_NUMBERS = (X * 20).astype(np.int32)
@@ -142,3 +142,15 @@ def test_max_pool_with_indices(storage_order):
 def test_group_norm(groups):
     terms = normal(6, seed=1), normal(6, seed=2)
     check_op("GroupNormalization", X, *terms, num_groups=groups, opset=21, splits=True)
+
+
+@pytest.mark.parametrize(
+    ("a", "transposed"), [((4,), 0), ((4,), 1), ((2, 3, 4), 0), ((2, 4, 3), 1)]
+)
+def test_gemm_of_any_rank(a, transposed):
+    feeds, weights = {"a": normal(*a)}, {"b": normal(4, 5), "c": normal(5)}
+    model = build([node("Gemm", "a b c", "y", transA=transposed)], feeds, weights, opset=29)
+    rows = feeds["a"].mT if transposed and len(a) > 1 else feeds["a"]
+    for blocks in (1, 2, 30):
+        result = every_tensor(plan_of(model, feeds, blocks), feeds)["y"]
+        assert_same(result, rows @ weights["b"] + weights["c"])

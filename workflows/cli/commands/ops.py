@@ -1,0 +1,29 @@
+"""`tensortap ops`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tensortap.workflows.cli import options
+from tensortap.workflows.cli.output import width
+from tensortap.workflows.render.text import as_json
+
+
+def ops(
+    model: Annotated[
+        str | None, typer.Argument(metavar="[MODEL]", help="Check this model's operators.")
+    ] = None,
+    plugins: options.Plugins = None,
+    json: options.Json = False,
+) -> None:
+    """List the operators that tensortap runs, or check a model's. Exits with 1 if one is missing.
+
+    Example: tensortap ops model.onnx
+    """
+    from tensortap.workflows.operators import list_ops
+    from tensortap.workflows.render.operators import operator_text
+
+    result = list_ops(model)
+    sys.stdout.write(as_json(result.to_dict()) if json else operator_text(result, width()))
+    raise typer.Exit(0 if result.supported else 1)
