@@ -8,6 +8,7 @@ from onnx import external_data_helper, numpy_helper
 
 from tensortap.ops.tensors import BFLOAT16, DType, TensorType
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.frontends.onnx_packed import packed_bytes, packed_source
 from tensortap.pipeline.sources import SMALL_VALUES, FileSource, FileStamp, MemorySource, Source
 
 _PROBE_BYTES = 256
@@ -68,12 +69,11 @@ class WeightLocator:
             raise UserError(f"{about}, outside the model's folder. Save it beside the model.")
         if not path.is_file():
             raise UserError(f"{about}, which is missing. Copy that file beside the model.")
-        if not _whole_bytes(kind.dtype):
-            raise UserError(f"{about} as {kind.dtype}, which is not supported in external data.")
-        file = FileStamp.of(path)
-        if not offset.isdecimal() or int(offset) + kind.nbytes > file.size:
+        file, packed = FileStamp.of(path), not _whole_bytes(kind.dtype)
+        length = packed_bytes(kind.size, kind.dtype) if packed else kind.nbytes
+        if not offset.isdecimal() or int(offset) + length > file.size:
             raise UserError(f"{about}, which is truncated. Export or download it again.")
-        return FileSource(file, int(offset), kind)
+        return (packed_source if packed else FileSource)(file, int(offset), kind)
 
 
 def _whole_bytes(dtype: DType) -> bool:

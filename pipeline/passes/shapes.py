@@ -115,12 +115,14 @@ class _Inference:
         types = {
             n: _type_proto(facts.dtypes[n], None) if in_body else self.protos[n] for n in names
         }
-        known = [] if in_body else [name for name in names if name in facts.values]
+        known = {} if in_body else {n: facts.values[n] for n in names if n in facts.values}
+        if node.op == "Pad":  # its axes may be int32, which ONNX's rule cannot read
+            known |= {n: known[n].astype(np.int64) for n in node.inputs[3:] if n in known}
         inferred = onnx.shape_inference.infer_node_outputs(
             schema,
             to_proto(node, schema),
             types,
-            {name: numpy_helper.from_array(facts.values[name], name) for name in known},
+            {name: numpy_helper.from_array(value, name) for name, value in known.items()},
             opset_imports=[helper.make_opsetid(node.domain, node.opset)],
         )
         for name in filter(None, node.outputs):
