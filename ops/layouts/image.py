@@ -8,7 +8,6 @@ vectors, whose last axis it lays along the lanes.
 import math
 
 from tensortap.ops.buffers import empty
-from tensortap.ops.compiled import compiled, readonly
 from tensortap.ops.layouts.registry import Layout, register
 from tensortap.ops.tensors import Array, Shape, TensorType
 
@@ -24,16 +23,22 @@ def image_shape(x: TensorType) -> Shape:
 
 def pack_image(x: Array) -> Array:
     image = empty(image_shape(TensorType.of(x)), x.dtype)
-    _interleave(_bits(readonly(x)).reshape(_as_nchw(x.shape)), _bits(image).reshape(-1))
+    planes = x.reshape(_as_nchw(x.shape))
+    for number, lane in enumerate(_lanes(image, planes.shape)):
+        channels = planes[:, number::_LANES]
+        lane[:, : channels.shape[1]] = channels
+        lane[:, channels.shape[1] :] = 0
     return image
 
 
 def unpack_image(image: Array, shape: Shape) -> Array:
     if image.shape != image_shape(TensorType(shape, image.dtype)):
         raise ValueError(f"an image of shape {image.shape} holds no tensor of shape {shape}")
-    x = empty(_as_nchw(shape), image.dtype)
-    _separate(_bits(readonly(image)).reshape(-1), _bits(x))
-    return x.reshape(shape)
+    planes = empty(_as_nchw(shape), image.dtype)
+    for number, lane in enumerate(_lanes(image, planes.shape)):
+        channels = planes[:, number::_LANES]
+        channels[...] = lane[:, : channels.shape[1]]
+    return planes.reshape(shape)
 
 
 def folder_shape(x: TensorType) -> Shape:
@@ -58,41 +63,11 @@ def _as_nchw(shape: Shape) -> Shape:
     return (1,) * (MOST_AXES - len(shape)) + shape
 
 
-def _bits(x: Array) -> Array:
-    """Numba has no half types, and one loop then serves every type of a size."""
-    return x.view(f"u{x.itemsize}")
-
-
-@compiled
-def _interleave(x: Array, image: Array) -> None:
-    samples, channels, height, width = x.shape
-    start = 0
-    for n in range(samples):
-        for h in range(height):
-            for first in range(0, channels, _LANES):
-                pixels = image[start : start + width * _LANES]
-                start += width * _LANES
-                if first + _LANES > channels:
-                    pixels[:] = 0
-                for lane in range(min(_LANES, channels - first)):
-                    row = x[n, first + lane, h]
-                    for w in range(width):
-                        pixels[w * _LANES + lane] = row[w]
-
-
-@compiled
-def _separate(image: Array, x: Array) -> None:
-    samples, channels, height, width = x.shape
-    start = 0
-    for n in range(samples):
-        for h in range(height):
-            for first in range(0, channels, _LANES):
-                pixels = image[start : start + width * _LANES]
-                start += width * _LANES
-                for lane in range(min(_LANES, channels - first)):
-                    row = x[n, first + lane, h]
-                    for w in range(width):
-                        row[w] = pixels[w * _LANES + lane]
+def _lanes(image: Array, nchw: Shape) -> Array:
+    """A view of each lane, as the N, C / 4, H, W of the channels that it holds."""
+    samples, channels, height, width = nchw
+    pixels = image.reshape(samples, height, math.ceil(channels / _LANES), width, _LANES)
+    return pixels.transpose(4, 0, 2, 1, 3)
 
 
 IMAGE_DEFAULT = register(Layout("ImageDefault", image_shape, pack_image, unpack_image))
