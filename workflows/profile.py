@@ -21,6 +21,7 @@ from tensortap.workflows.feeds import resolve_feeds, without_results
 from tensortap.workflows.limits import checked_blocks, parse_size
 from tensortap.workflows.model import Model
 from tensortap.workflows.placement import open_executor
+from tensortap.workflows.preload import warm_workers
 from tensortap.workflows.run import Run
 
 if TYPE_CHECKING:
@@ -52,11 +53,18 @@ class Profiler:
         dashboard: bool | str = False,
         scheduler: str | None = None,
         client: "Client | None" = None,
+        preload: str | os.PathLike[str] | None = None,
     ) -> None:
         self._blocks, self._memory_limit = checked_blocks(blocks), parse_size(memory_limit)
         self._model = Model(model, target, mem_reuse)
         self._precision = self._model.precision(precision, overflow, _names(keep_fp32))
         self._executor = open_executor(threads, workers, scheduler, client, dashboard)
+        if preload is not None:
+            try:
+                warm_workers(preload, self._executor)
+            except BaseException:
+                self.close()
+                raise
 
     @property
     def input_names(self) -> tuple[str, ...]:

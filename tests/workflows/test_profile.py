@@ -238,3 +238,10 @@ def test_only_the_first_run_compiles_and_it_says_so(tmp_path, monkeypatch):
     compiled = cached()
     assert "Compiling" not in run_as_process("profile", "example:segmenter").err
     assert compiled == cached() != {}
+
+
+def test_preload_comes_before_the_run(cli, tmp_path, model):
+    (tmp_path / "ops.json").write_text('{"Operations": [{"name": "Sum", "preload_list": []}]}')
+    result = cli("profile", model, "-i", "in.npz", "--preload", "ops.json")
+    assert (result.code, "Sum in ops.json is skipped" in result.err) == (0, True)
+    cli("profile", model, "--preload", "none.json").assert_refused("none.json")

@@ -37,6 +37,7 @@ def profile(
     dashboard_address: options.DashboardAddress = None,
     keep_open: options.KeepOpen = False,
     scheduler: options.Scheduler = None,
+    preload: options.Preload = None,
 ) -> None:
     """Run a model, and print the figures of every tensor.
 
@@ -60,6 +61,7 @@ def profile(
         workers=workers,
         dashboard=dashboard_address or dashboard or keep_open,
         scheduler=scheduler,
+        preload=preload,
     ) as profiler:
         reader = SampleReader(profiler._model.graph.inputs, images)
         run = profiler.run(
