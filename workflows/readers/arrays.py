@@ -1,19 +1,18 @@
 """Reads the arrays that `-i` names. Nothing is ever unpickled."""
 
-import zipfile
-import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import BinaryIO
-
-import numpy as np
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError, listing
+from tensortap.workflows.readers.numpy_files import parse_arrays as parse_arrays
+from tensortap.workflows.readers.onnx_tensors import read_tensor, read_test_data
+from tensortap.workflows.readers.polygraphy_inputs import read_polygraphy_inputs
+from tensortap.workflows.readers.raw import read_raw
 
 
 def read_inputs(arguments: Iterable[str], input_names: Sequence[str]) -> dict[str, Array]:
-    """From arguments of the forms FILE.npz, NAME=FILE and, for a model with one input, FILE.npy."""
+    """From arguments of the forms NAME=FILE and, where the name is clear, FILE."""
     inputs: dict[str, Array] = {}
     for argument in arguments:
         for name, value in _read_argument(argument, input_names).items():
@@ -23,29 +22,29 @@ def read_inputs(arguments: Iterable[str], input_names: Sequence[str]) -> dict[st
     return inputs
 
 
-def read_arrays(path: Path) -> Array | dict[str, Array]:
-    """The array of an .npy file, or the named arrays of an .npz file."""
-    try:
-        with path.expanduser().open("rb") as file:
-            return parse_arrays(file, str(path))
-    except OSError as error:
-        raise UserError(f"{path} cannot be read: {error.strerror or error}.") from None
-
-
-def parse_arrays(file: BinaryIO, name: str) -> Array | dict[str, Array]:
-    try:
-        loaded = np.load(file, allow_pickle=False)
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (EOFError, MemoryError, ValueError, zipfile.BadZipFile, zlib.error):
-        raise UserError(
-            f"{name} is not an .npy or .npz file of plain arrays, or is truncated. "
-            "Save it with numpy.save or numpy.savez."
-        ) from None
+def _read_file(path: Path, input_names: Sequence[str]) -> Array | dict[str, Array]:
+    """One array, or arrays under their names."""
+    if path.is_dir():
+        return read_test_data(path, input_names)
+    match path.suffix.lower():
+        case ".bin" | ".raw":
+            return read_raw(path)
+        case ".json":
+            return read_polygraphy_inputs(path)
+        case ".pb":
+            name, values = read_tensor(path)
+            return {name: values} if name in input_names else values
+    with path.open("rb") as file:
+        return parse_arrays(file, str(path))
 
 
 def _read_argument(argument: str, input_names: Sequence[str]) -> dict[str, Array]:
     name, file = _name_and_file(argument, input_names)
-    content = read_arrays(Path(file))
+    try:
+        content = _read_file(Path(file).expanduser(), input_names)
+    except OSError as error:
+        unread = error.filename or file
+        raise UserError(f"{unread} cannot be read: {error.strerror or error}.") from None
     if isinstance(content, dict):
         if not content:
             raise UserError(f"{file} holds no arrays. Save the inputs with numpy.savez.")
