@@ -8,13 +8,12 @@ import math
 import numpy as np
 
 from tensortap.ops.blocks import Block
-from tensortap.ops.buffers import copy
+from tensortap.ops.buffers import copy, empty
 from tensortap.ops.kernels.indexing import concat
-from tensortap.ops.kernels.matmul import matmul
 from tensortap.ops.kernels.softmax import softmax
 from tensortap.ops.registry import op
 from tensortap.ops.rules import Needs, broadcast, leading
-from tensortap.ops.tensors import Array, TensorType
+from tensortap.ops.tensors import Array, DType, TensorType
 
 
 def _by_head(x: Array, heads: int) -> Array:
@@ -56,7 +55,7 @@ def _attention_blocks(
     return leading(block, q, outer), *cached[:2], masked, *cached[2:], counted
 
 
-@op("Attention", blocks=_attention_blocks, outputs=4)
+@op("Attention", blocks=_attention_blocks)
 def attention(
     q: Array,
     k: Array,
@@ -66,6 +65,7 @@ def attention(
     past_v: Array | None = None,
     lengths: Array | None = None,
     *,
+    output_count: int = 1,
     is_causal: int = 0,
     kv_num_heads: int = 0,
     left_window_size: int = -1,
@@ -75,7 +75,7 @@ def attention(
     scale: float | None = None,
     softcap: float = 0.0,
     softmax_precision: int = 0,
-) -> tuple[Array, Array, Array, Array]:
+) -> tuple[Array, ...]:
     """The result, the keys and values with their past, and the scores at a chosen stage."""
     queries, k, v = _by_head(q, q_num_heads), _by_head(k, kv_num_heads), _by_head(v, kv_num_heads)
     batch, heads, tokens, size = queries.shape
@@ -83,41 +83,43 @@ def attention(
     if past_k is not None and past_v is not None:
         earlier = np.array(past_k.shape[2])
         k, v = concat(past_k, k, axis=2), concat(past_v, v, axis=2)
-    keys = k.shape[2]
-    # The heads that share their keys become the rows of one product.
-    grouped = (batch, k.shape[1], heads // k.shape[1] * tokens)
-    scaled = queries * (size**-0.5 if scale is None else scale)
-    raw = matmul(scaled.reshape(*grouped, size), k.swapaxes(2, 3)).reshape(
-        batch, heads, tokens, keys
-    )
-    capped = softcap * np.tanh(raw / softcap) if softcap > 0 else raw
+    (group, spare), keys = divmod(heads, k.shape[1]), k.shape[2]
+    if spare or not k.shape[:3] == v.shape[:3] == (batch, k.shape[1], keys):
+        raise ValueError(f"queries {queries.shape} do not fit keys {k.shape} and values {v.shape}")
 
-    ahead = np.arange(keys) - np.arange(tokens)[:, None] - earlier
-    hidden = np.zeros(keys, bool) if lengths is None else np.arange(keys) >= earlier + tokens
+    columns, positions = np.arange(keys), np.arange(tokens)[:, None] + earlier
+    hidden = np.zeros(keys, bool) if lengths is None else columns >= earlier + tokens
     if is_causal or right_window_size >= 0:
-        hidden = hidden | (ahead > (0 if is_causal else right_window_size))
+        hidden = hidden | (columns > positions + (0 if is_causal else right_window_size))
     if left_window_size >= 0:
-        hidden = hidden | (ahead < -left_window_size)
-    bias = _bias(mask, hidden, raw)
-    biased = capped + bias if bias.any() else capped
-    weights = softmax(biased)
-    if (blind := np.isneginf(bias).all(axis=-1, keepdims=True)).any():
-        np.copyto(weights, 0, where=blind)  # a query that may see no key gives 0, not NaN
+        hidden = hidden | (columns < positions - left_window_size)
+    bias, pairs = _bias(mask, hidden, keys, q.dtype), (batch, heads, tokens, keys)
+    blind = np.broadcast_to(np.isneginf(bias).all(axis=-1), pairs[:3])
+    bias = np.broadcast_to(bias, pairs)
 
-    out: Array = matmul(weights.reshape(*grouped, keys), v).reshape(
-        batch, heads, tokens, v.shape[3]
-    )
-    if q.ndim == 3:
-        out = out.swapaxes(1, 2).reshape(batch, tokens, heads * v.shape[3])
-    return out, k, v, (raw, capped, biased, weights)[qk_matmul_output_mode]
+    packed = (batch, tokens, heads * v.shape[3])
+    out = empty(packed if q.ndim == 3 else (batch, heads, tokens, v.shape[3]), q.dtype)
+    results, scores = _by_head(out, heads), empty(pairs if output_count > 3 else (), q.dtype)
+    scaled = queries * (size**-0.5 if scale is None else scale)
+    # A head at a time: the scores of all of them can be far larger than any tensor in the plan.
+    for sample, head in np.ndindex(batch, heads):
+        raw = scaled[sample, head] @ k[sample, head // group].T
+        capped = softcap * np.tanh(raw / softcap) if softcap > 0 else raw
+        biased = capped + bias[sample, head]
+        weights = softmax(biased)
+        weights[blind[sample, head]] = 0  # a query that may see no key gives 0, not NaN
+        results[sample, head] = weights @ v[sample, head // group]
+        if output_count > 3:
+            scores[sample, head] = (raw, capped, biased, weights)[qk_matmul_output_mode]
+    return (out, k, v, scores)[:output_count]
 
 
-def _bias(mask: Array | None, hidden: Array, scores: Array) -> Array:
+def _bias(mask: Array | None, hidden: Array, keys: int, dtype: DType) -> Array:
     """What is added to the scores. A mask that is too short hides the keys past its end."""
-    bias = np.where(hidden, -np.inf, 0).astype(scores.dtype)
+    bias = np.where(hidden, dtype.type(-np.inf), dtype.type(0))
     if mask is None:
         return bias
-    given = np.full((*mask.shape[:-1], scores.shape[-1]), -np.inf, scores.dtype)
+    given = np.full((*mask.shape[:-1], keys), -np.inf, dtype)
     given[..., : mask.shape[-1]] = np.where(mask, 0, -np.inf) if mask.dtype == bool else mask
     return np.asarray(bias + given)
 
