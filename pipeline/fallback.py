@@ -43,7 +43,7 @@ class ReferenceKernel:
             # Copies, since some of its operators write to their inputs.
             feeds = dict(zip(filter(None, proto.input), map(np.array, given), strict=True))
             results = iter(evaluator.run(None, feeds))
-        except (AssertionError, AttributeError, ImportError, KeyError, RuntimeError) as error:
+        except Exception as error:  # of any kind, down to an image decoder's OSError
             reason = str(error).partition("\n")[0] or type(error).__name__
             raise ValueError(f"onnx.reference cannot run it: {reason}") from error
         return tuple(np.asarray(next(results)) if name else None for name in proto.output)
