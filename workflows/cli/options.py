@@ -89,6 +89,9 @@ KeepOpen = Annotated[
 Scheduler = Annotated[
     str | None, _flag("Where it runs", "Run on an existing Dask cluster.", metavar="ADDRESS")
 ]
+Preload = Annotated[
+    str | None, _flag("Where it runs", "Warm every worker with this file.", metavar="FILE.json")
+]
 MemoryLimit = Annotated[
     str | None,
     _flag(
