@@ -13,7 +13,11 @@ def _flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
 
 
 ModelArgument = Annotated[
-    str, typer.Argument(metavar="MODEL", help="An .onnx file, or example:segmenter.")
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="An .onnx file, a Paddle model, hf://OWNER/REPO/PATH or example:segmenter.",
+    ),
 ]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A store made with -o.")]
 
@@ -51,7 +55,9 @@ ChannelOrder = Annotated[
     str | None, _flag("Images", "What the model takes. Default: rgb.", metavar="rgb|bgr")
 ]
 
-Target = Annotated[str, _flag("Emulation", "The device to emulate.", metavar="NAME")]
+Target = Annotated[
+    str, _flag("Emulation", "host, arm, opencl, ascend310 or ascend910b.", metavar="NAME")
+]
 PrecisionName = Annotated[
     Literal["fp32", "fp16", "bf16"] | None,
     _flag("Emulation", "What layers store. Default: the target's.", case_sensitive=False),

@@ -9,34 +9,64 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tensortap.pipeline.errors import RunFailed, UserError
     from tensortap.pipeline.plugins import register_op
+    from tensortap.workflows.apply import Applied, apply
     from tensortap.workflows.batch import batch
     from tensortap.workflows.batching.result import Batch, open_batch
+    from tensortap.workflows.compare import Comparison, compare
+    from tensortap.workflows.diagnose import Diagnosis, diagnose
+    from tensortap.workflows.operators import OperatorList, list_ops
+    from tensortap.workflows.preload import Preloaded, preload
     from tensortap.workflows.profile import Profiler
     from tensortap.workflows.run import Run, open_run
+    from tensortap.workflows.transdata import TransData, transdata
 
 __all__ = [
+    "Applied",
     "Batch",
+    "Comparison",
+    "Diagnosis",
+    "OperatorList",
+    "Preloaded",
     "Profiler",
     "Run",
     "RunFailed",
+    "TransData",
     "UserError",
+    "apply",
     "batch",
+    "compare",
+    "diagnose",
+    "list_ops",
     "open_batch",
     "open_run",
+    "preload",
     "register_op",
+    "transdata",
 ]
 
 # Imported on first use: the command line and the workers each need only a part.
 _HOMES = {
-    "Batch": "workflows.batching.result",
-    "batch": "workflows.batch",
-    "open_batch": "workflows.batching.result",
-    "Profiler": "workflows.profile",
-    "Run": "workflows.run",
     "RunFailed": "pipeline.errors",
     "UserError": "pipeline.errors",
-    "open_run": "workflows.run",
     "register_op": "pipeline.plugins",
+    "Applied": "workflows.apply",
+    "apply": "workflows.apply",
+    "batch": "workflows.batch",
+    "Batch": "workflows.batching.result",
+    "open_batch": "workflows.batching.result",
+    "Comparison": "workflows.compare",
+    "compare": "workflows.compare",
+    "Diagnosis": "workflows.diagnose",
+    "diagnose": "workflows.diagnose",
+    "OperatorList": "workflows.operators",
+    "list_ops": "workflows.operators",
+    "Preloaded": "workflows.preload",
+    "preload": "workflows.preload",
+    "Profiler": "workflows.profile",
+    "Run": "workflows.run",
+    "open_run": "workflows.run",
+    "TransData": "workflows.transdata",
+    "transdata": "workflows.transdata",
 }
 
 

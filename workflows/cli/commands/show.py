@@ -10,7 +10,8 @@ import typer
 from tensortap.pipeline.errors import UserError
 from tensortap.workflows.cli import options
 from tensortap.workflows.cli.batch_output import show_batch
-from tensortap.workflows.cli.output import print_summary, width
+from tensortap.workflows.cli.commands.diagnose import show_diagnosis
+from tensortap.workflows.cli.output import print_summary, print_transdata, width
 from tensortap.workflows.render.text import as_json
 
 
@@ -28,14 +29,25 @@ def show(
     Example: tensortap show run.zarr conv_3 --save conv_3.npy
     """
     from tensortap.pipeline.store import read_kind, store_location
+    from tensortap.workflows.transdata import open_transdata
+
+    kind = read_kind(store_location(store))
+    if kind == "profile":
+        _show_profile(store, tensor, save, form, json)
+    elif save is not None or form != "table" or (tensor is not None and kind != "batch"):
+        raise UserError(f"{store} is a {kind} store and holds no tensors. Try: tensortap show RUN")
+    elif kind == "batch":
+        show_batch(store, tensor, json)
+    elif kind == "diagnosis":
+        show_diagnosis(store_location(store), json)
+    else:
+        print_transdata(open_transdata(store), json)
+
+
+def _show_profile(store: str, tensor: str | None, save: Path | None, form: str, json: bool) -> None:
     from tensortap.workflows.render.table import tensor_details
     from tensortap.workflows.run import open_run, save_tensor
 
-    if read_kind(store_location(store)) == "batch":
-        if save is not None or form != "table":
-            raise UserError("A batch holds merged figures only. Leave out --save and --format.")
-        show_batch(store, tensor, json)
-        return
     run = open_run(store)
     if tensor is None:
         if save is not None:
