@@ -83,7 +83,8 @@ def _read_trials(path: Path) -> tuple[list[Trial], list[Skipped]]:
     trials, skipped = [], []
     for op, entries in read_operations(path).items():
         if op not in VISION_OPS:
-            skipped.append(Skipped(op, f"There is no such operator.{did_you_mean(op, VISION_OPS)}"))
+            reason = f"tensortap has no such operator.{did_you_mean(op, VISION_OPS)}"
+            skipped.append(Skipped(op, reason))
             continue
         for number, entry in enumerate(entries, 1):
             try:
