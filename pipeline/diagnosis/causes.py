@@ -34,24 +34,29 @@ class Cause:
     companions: list[str] = field(default_factory=list)
 
 
-def find_causes(survey: Survey, kept: list[str], proven: bool) -> list[Cause]:
+def find_causes(survey: Survey, kept: list[str], needed: Iterable[str]) -> list[Cause]:
     """Faults in execution order, then plain rounding in the order of `kept`."""
     wiring, chosen = survey.wiring, frozenset(kept)
     restored = worst_snr(survey.outputs_keeping(chosen).values())
     ordered = [name for name in wiring.layers if name in chosen]
+    without = {name: worst_snr(survey.outputs_keeping(chosen - {name}).values()) for name in needed}
+    decisive = {name for name, snr in without.items() if snr < restored - _DECISIVE_DB}
     causes: dict[str, Cause] = {}
     for name in ordered:
-        without = worst_snr(survey.outputs_keeping(chosen - {name}).values()) if proven else None
-        decisive = without is not None and without < restored - _DECISIVE_DB
-        fault = next(_faults(survey, name, decisive))
+        faults = list(_faults(survey, name, name in decisive))
+        # A layer may have a harmless overflow, and be kept only for its share of the rounding.
+        guilty = name in decisive or (
+            name in without and local_snr(survey, wiring.layers[name]) < POOR_DB
+        )
+        fault = faults[0] if guilty else faults[-1]
         writer = wiring.writers.get(fault.tensor, name)
         inherited = writer != name and writer in causes
-        causes[name] = causes[writer] if inherited else Cause(name, fault, without)
-    # A layer with no fault of its own is there to hand exact values to one that has.
+        causes[name] = causes[writer] if inherited else Cause(name, fault, without.get(name))
+    # A layer that matters much, with no fault of its own, hands exact values to one that has.
     for name in reversed(ordered):
         readers = (r for tensor in wiring.layers[name].writes for r in wiring.readers[tensor])
         served = [causes[r] for r in readers if r in causes and causes[r].fault.kind != ROUNDING]
-        if served and causes[name].fault.kind == ROUNDING:
+        if served and name in decisive and causes[name].fault.kind == ROUNDING:
             causes[name] = served[0]
     for name in ordered:
         if causes[name].layer != name:
@@ -67,10 +72,9 @@ def find_hazards(survey: Survey, kept: Iterable[str]) -> list[tuple[str, Fault]]
     seen = set[str]()
     for name, layer in wiring.layers.items():
         faults = list(_range_faults(survey, name, decisive=False))
-        tensors = {fault.tensor for fault in faults}
         if faults and name not in exempt and seen.isdisjoint(layer.rounded):
             hazards.append((name, faults[0]))
-        seen |= tensors
+        seen.update(fault.tensor for fault in faults)
     return hazards
 
 

@@ -37,7 +37,7 @@ class Inquiry:
     @classmethod
     def of(cls, survey: Survey, min_snr: float) -> "Inquiry":
         if passes(survey.outputs, min_snr):
-            return cls(survey, min_snr, Found([], minimal=True))
+            return cls(survey, min_snr, Found([], []))
         scores = suspicion(survey)
         suspects = sum(score < POOR_DB for score in scores.values())
         limit = _EXPERIMENTS + _EXPERIMENTS_PER_SUSPECT * suspects
@@ -45,10 +45,10 @@ class Inquiry:
         def restores(kept: frozenset[str]) -> bool:
             outputs = survey.outputs_keeping(kept)
             if survey.experiments % _EXPERIMENTS_PER_NOTE == 0:
-                _log.info(f"{survey.experiments} experiments are done, of at most {limit}.")
+                _log.info(f"{survey.experiments} experiments are done; the limit is {limit}.")
             return passes(outputs, min_snr)
 
-        return cls(survey, min_snr, search(list(scores), restores, limit))
+        return cls(survey, min_snr, search(list(scores), suspects, restores, limit))
 
     @property
     def keep(self) -> list[str]:
@@ -58,15 +58,15 @@ class Inquiry:
 
     def to_dict(self) -> dict[str, Any]:
         survey = self.survey
-        kept, minimal = self.found or ([], False)
-        causes = find_causes(survey, kept, proven=minimal)
+        kept, needed = self.found or ([], [])
+        causes = find_causes(survey, kept, needed)
         return {
             "verdict": "ok" if passes(survey.outputs, self.min_snr) else "degraded",
             "outputs": output_rows(survey.outputs),
             "causes": [self._cause(cause) for cause in causes],
             "spread": sum(cause.fault.kind == ROUNDING for cause in causes) >= _SPREAD_FROM,
             "keep_fp32": self.keep,
-            "minimal": minimal,
+            "minimal": self.found is not None and self.found.minimal,
             "experiments": survey.experiments,
             "outputs_after": output_rows(survey.outputs_keeping(kept)),
             "hazards": [self._fault(*hazard) for hazard in find_hazards(survey, kept)],

@@ -5,19 +5,24 @@ from typing import NamedTuple
 
 
 class Found(NamedTuple):
-    """`minimal` is False where the limit ended the search before each layer was shown needed."""
+    """`needed` are those of the layers that experiments have shown cannot be dropped."""
 
     layers: list[str]
-    minimal: bool
+    needed: list[str]
+
+    @property
+    def minimal(self) -> bool:
+        return self.needed == self.layers
 
 
 def search(
-    ranked: Sequence[str], restores: Callable[[frozenset[str]], bool], limit: int
+    ranked: Sequence[str], suspects: int, restores: Callable[[frozenset[str]], bool], limit: int
 ) -> Found | None:
     """None if even all of `ranked` do not restore the outputs. Keeping none is known to fail.
 
     With the k culprits ranked first this takes about k experiments, and otherwise about
-    k log(n). Only the log(n) that find a first working set may go past `limit`.
+    k log(n). Two things go on past `limit`: finding a first set that works, and trying that
+    set without each of the first `suspects` layers, so that none of them is blamed unproven.
     """
     known = {frozenset[str](): False}
 
@@ -45,11 +50,20 @@ def search(
             start = max(end - run, 0)
             rest = kept[:start] + kept[end:]
             if len(known) > limit and frozenset(rest) not in known:
-                return Found(kept, minimal=False)
+                return _without_the_innocent(kept, ranked[:suspects], works)
             if works(rest):
                 kept, end, run = rest, start, 2 * run
             elif end - start > 1:
                 run = (end - start) // 2
             else:
                 end, run = start, 1
-    return Found(kept, minimal=True)
+    return Found(kept, needed=kept)
+
+
+def _without_the_innocent(
+    kept: list[str], suspects: Sequence[str], works: Callable[[Sequence[str]], bool]
+) -> Found:
+    for suspect in suspects:
+        if works(rest := [layer for layer in kept if layer != suspect]):
+            kept = rest
+    return Found(kept, needed=[layer for layer in kept if layer in suspects])

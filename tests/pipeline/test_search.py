@@ -10,7 +10,7 @@ LAYERS = [f"layer{number}" for number in range(200)]
 
 def counted(ranked, restores, limit=10_000):
     tried = []
-    return search(ranked, lambda kept: tried.append(kept) or restores(kept), limit), tried
+    return search(ranked, 0, lambda kept: tried.append(kept) or restores(kept), limit), tried
 
 
 @given(culprits=st.sets(st.sampled_from(LAYERS), min_size=1, max_size=8))
@@ -28,7 +28,7 @@ def test_a_good_ranking_takes_few_experiments():
 @given(working=st.sets(st.frozensets(st.sampled_from(LAYERS[:5]), min_size=1), max_size=20))
 def test_none_can_be_dropped_even_where_keeping_more_can_harm(working):
     working = working | {frozenset(LAYERS[:5])}
-    kept = frozenset(search(LAYERS[:5], working.__contains__, 100).layers)
+    kept = frozenset(search(LAYERS[:5], 0, working.__contains__, 100).layers)
     assert kept in working
     assert not any(kept - {layer} in working for layer in kept)
 
@@ -38,7 +38,12 @@ def test_at_the_limit_the_set_still_works_and_is_not_called_minimal():
     assert (len(found.layers), found.minimal, len(tried)) == (150, False, 30)
 
 
+def test_at_the_limit_the_suspects_are_still_tried():
+    found = search(LAYERS, 3, set(LAYERS[1:150]).issubset, 30)
+    assert found == (LAYERS[1:150], LAYERS[1:3])
+
+
 def test_nothing_is_found_where_nothing_helps():
     found, tried = counted(LAYERS, lambda kept: False)
     assert (found, len(tried)) == (None, 9)
-    assert search([], lambda kept: True, 10) is None
+    assert search([], 0, lambda kept: True, 10) is None

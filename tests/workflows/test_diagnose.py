@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from tensortap import register_op
 from tensortap.pipeline.store import read_summary
 from tensortap.workflows.diagnose import diagnose
 from tests.support.faults import emulated, lost_epsilon, named, overflow, planted, scalars
@@ -203,6 +204,20 @@ def test_a_loss_spread_over_a_chain_is_ranked_and_the_search_is_bounded(cli, tmp
     assert ranking == sorted(ranking)
 
 
+def test_a_fault_is_told_from_a_spread_loss_and_from_a_harmless_overflow(diagnosed):
+    names = ["x", *(f"n{k}" for k in range(100))]
+    nodes = [named("Mul", [names[k], f"w{k}"], names[k + 1]) for k in range(100)]
+    weights = {f"w{k}": 1 + normal(256, seed=k) / 50 for k in range(100)}
+    fault, constants, _ = overflow("n99", "z")
+    nodes += [*fault, named("Min", "z huge", "y")]
+    found = diagnosed(
+        nodes, {"x": normal(256)}, weights | constants | scalars(huge=1e9), min_snr=55
+    )
+    first, *rest = found["causes"]
+    assert (first["layer"], first["kept_with"], found["spread"]) == ("z_up", ["z"], True)
+    assert {cause["kind"] for cause in rest} == {"rounding"}
+
+
 def test_layers_that_the_user_keeps_are_not_blamed(tmp_path):
     model, feeds, culprits = planted(0, overflow, overflow)
     found = diagnose(saved(model, tmp_path), feeds, keep_fp32=culprits[:2])
@@ -218,7 +233,9 @@ def test_what_may_mislead_is_warned_of(diagnosed, cli):
         "warnings"
     ]
     assert "holds integers" in labels
-    random = [node("RandomNormalLike", "x", "y")]
+    draws = np.random.default_rng(0)
+    register_op("Noise", domain="restless")(lambda x: draws.random(x.shape, np.float32))
+    random = [node("Noise", "x", "y", domain="restless")]
     assert "Two float32 runs differ" in diagnosed(random, {"x": normal(9)})["warnings"][0]
     assert "warning: Filled inputs ('x')" in cli("diagnose", "model.onnx").err
 

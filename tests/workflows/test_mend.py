@@ -180,7 +180,7 @@ def test_local_functions_are_inlined(mend):
     assert len(found["keep_fp32"]) == 2
 
 
-@pytest.mark.parametrize("target", ["ascend310"])
+@pytest.mark.parametrize("target", ["arm", "opencl", "ascend310"])
 def test_a_weight_that_the_target_folds_away_is_still_kept_in_the_file(mend, target):
     nodes = [named("Conv", "x w", "conv"), named("BatchNormalization", "conv g b b v", "y")]
     terms = {name: np.full(4, value, "f4") for name, value in {"g": 1, "b": 0, "v": 1e7}.items()}

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from rich.text import Text
 
+from tensortap.pipeline.errors import listing
 from tensortap.pipeline.strict_json import decode_number
 from tensortap.workflows.render.columns import Column, lay_out
 from tensortap.workflows.render.text import printable
@@ -19,7 +20,7 @@ T = TypeVar("T")
 _MOST_OUTPUTS = 4
 _MOST_CAUSES = 5
 _MOST_HAZARDS = 3
-_MOST_KEPT = 12
+_MOST_KEPT = 8
 _RANKING = (Column("layer", folds=True), Column("op"), Column("local SNR", right=True))
 
 
@@ -138,6 +139,8 @@ def _fix(screen: _Screen, summary: Entry) -> None:
         "bold" if fix["verdict"] == "ok" else "bold red",
     )
     _outputs(screen, summary["outputs_after"], summary["min_snr_db"])
+    if fix["keep_fp32"] != summary["keep_fp32"]:
+        screen.say(f"No layers are fused in the file, so it keeps {listing(fix['keep_fp32'])}.")
 
 
 def _layers(count: int) -> str:
