@@ -1,9 +1,7 @@
 import numpy as np
 import pytest
 
-from tensortap import register_op
-from tensortap.pipeline.store import read_summary
-from tensortap.workflows.diagnose import diagnose
+from tensortap import diagnose, register_op
 from tests.support.faults import emulated, lost_epsilon, named, overflow, planted, scalars
 from tests.support.models import build, ints, node, normal, saved
 from tests.support.oracles import runtime_tensors, snr_db
@@ -197,7 +195,8 @@ def test_a_loss_spread_over_a_chain_is_ranked_and_the_search_is_bounded(cli, tmp
     result = cli("diagnose", model, "-i", "in.npz", "--min-snr", min_snr, "-o", "run")
     assert "The loss is spread over" in result.out
     assert len(result.out.splitlines()) <= 32
-    found = read_summary(str(tmp_path / "run"), "diagnosis")
+    assert cli("show", "run").out == result.out
+    found = cli("show", "run", "--json").json
     assert (found["spread"], found["minimal"], found["experiments"]) == (True, False, 48)
     assert float(found["outputs_after"][0]["snr_db"]) >= min_snr
     ranking = [cause["local_snr_db"] for cause in found["causes"]]

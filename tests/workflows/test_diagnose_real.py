@@ -3,7 +3,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from tensortap.workflows.diagnose import diagnose
+from tensortap import diagnose
 from tests.support.oracles import session, snr_db
 from tests.support.outside import data_file, paddle_model, real_inputs, real_model
 

@@ -4,7 +4,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
 
-from tensortap.workflows.diagnose import diagnose
+from tensortap import diagnose
 from tests.support.faults import emulated, lost_epsilon, named, overflow, planted, scalars
 from tests.support.models import build, ints, node, normal, saved
 from tests.support.oracles import runtime_tensors, session, snr_db
