@@ -149,6 +149,17 @@ def test_a_model_without_heavy_operators_has_no_summary(convert):
     assert convert(node("Relu", "x", "y")) is None
 
 
+def test_a_convolution_absorbs_its_residual_and_its_activation(tmp_path):
+    nodes = [node("Conv", "x w", "a"), node("Add", "a x", "b"), node("Relu", "b", "y")]
+    path = saved(build(nodes, {"x": [1, 32, 4, 4]}, WEIGHTS), tmp_path)
+    run = Profiler(path, target="ascend310").run().to_dict()
+    assert [(row["op"], row["name"], row["dtype"]) for row in run["tensors"]] == [
+        ("TransData", "x/NC1HWC0", "float16"),
+        ("Conv", "y", "float16"),
+        ("TransData", "y/NCHW", "float16"),
+    ]
+
+
 def test_yunet_converts_where_the_device_did():
     def conversions(source):
         rows = transdata(data_file(source)).to_dict()["conversions"]
