@@ -35,7 +35,9 @@ def plan_flow(plan: Plan, precision: Precision) -> list[Step]:
     for layer in plan.graph.layers:
         step = Step(layer.name, layer.op, is_output=not outputs.isdisjoint(layer.outputs))
         if layer.conversion:
-            step.repacking = _repacking(layer.conversion, stored.get(layer.outputs[0]))
+            result = stored.get(layer.outputs[0])
+            source = stored.get(layer.inputs[0], result)
+            step.repacking = _repacking(layer.conversion, source, result)
             # A model's output keeps its name, and its conversion is a reader like any other.
             step.is_output = not outputs.isdisjoint(layer.inputs)
         if any(node.op not in ("Shape", "Size") for node in layer.nodes):
@@ -56,9 +58,15 @@ def _stored_types(plan: Plan, precision: Precision) -> dict[str, TensorType]:
     }
 
 
-def _repacking(formats: Conversion, plain: TensorType | None) -> Repacking:
-    if plain is None:
+def _repacking(
+    formats: Conversion, source: TensorType | None, result: TensorType | None
+) -> Repacking:
+    if source is None or result is None:
         return Repacking(*formats, None, None)
-    shapes = (LAYOUTS[f].packed_shape(plain) if f in LAYOUTS else plain.shape for f in formats)
-    moved = sum(TensorType(shape, plain.dtype).nbytes for shape in shapes)
-    return Repacking(*formats, plain.shape, moved)
+    moved = _bytes_in(formats.input_format, source) + _bytes_in(formats.output_format, result)
+    return Repacking(*formats, result.shape, moved)
+
+
+def _bytes_in(layout: str, plain: TensorType) -> int:
+    shape = LAYOUTS[layout].packed_shape(plain) if layout in LAYOUTS else plain.shape
+    return TensorType(shape, plain.dtype).nbytes

@@ -168,3 +168,14 @@ def test_yunet_converts_where_the_device_did():
     measured = conversions("ascend/profiles/yunet_310b_op_summary_7cols.csv")
     assert measured.total() == 13
     assert conversions("ascend/yunet_s_640_640.onnx") == measured
+
+
+def test_opencl_images_are_summarised_too(convert):
+    summary = convert(*between_convolutions(node("LogSoftmax", "a", "b", axis=1)), target="opencl")
+    into, out = ("NCHW", "ImageDefault"), ("ImageDefault", "NCHW")
+    assert found(summary) == [
+        (into, OTHER, "a"),
+        (out, UNSUPPORTED, "b"),
+        (into, OTHER, "y"),
+        (out, OTHER, "y"),
+    ]

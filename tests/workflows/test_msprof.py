@@ -84,6 +84,7 @@ SAVED = {
     .replace("matmulv2", "MatMulV2")
     .replace("instancenorm", "InstanceNorm"),
     "a title": 'Profile of the 7" panel, by name;\n,,,\n\n' + as_csv(ROWS),
+    "wide brackets": as_csv(ROWS).replace("(us)", "\uff08\u00b5s\uff09"),
     "empty rows": as_csv(ROWS).replace("\n", "\n\n,,,,\n"),
     "an empty first column": as_csv([["", *row] for row in ROWS], ["", *HEADER]),
     "reversed columns": as_csv([row[::-1] for row in ROWS], HEADER[::-1]),
@@ -142,6 +143,8 @@ def test_an_unreadable_duration_is_refused_with_its_place(cli, tmp_path, cell):
         (b"Name,Duration(us)\na,1,5\n", "row 2: there are 3 cells"),
         (b"Name,Duration(us)\na,1\n,1\n", "row 3, column 'Name'"),
         (b"Name,Type,Duration(us)\na,b,1\na,b", "row 3, column 'Duration(us)'"),
+        (b"Name,Duration(us),Type\na,1,b\na,12", "row 3, column 'Type'"),
+        (f"{STATISTIC}Summe,,9,100\n".encode(), "row 5, column 'Core Type'"),
         (b'Name,Duration(us),Note\na,1,"open\nb,2,x\n', "quotes"),
         (b"SQLite format 3\0" + bytes(200), "database"),
     ],

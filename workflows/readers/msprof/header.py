@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -91,4 +92,4 @@ def _meaning(heading: str) -> str | None:
 
 
 def _bare(heading: str) -> str:
-    return re.sub(r"[-\s_.()\[\]]", "", heading.casefold())
+    return re.sub(r"[-\s_.()\[\]]", "", unicodedata.normalize("NFKC", heading).lower())

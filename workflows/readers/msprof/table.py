@@ -39,13 +39,17 @@ class _Table:
         rows: list[int] = []
         durations: list[str] = []
         starts: list[str] = []
+        was_placed = False
         for row, cells in self._rows(lines):
             fields = Fields._make(map(str.strip, fields_of(cells)))
             if fields.is_communication:
                 continue
             if not (fields.name or fields.op):
-                raise self._error(row, "name" if "name" in self.header.columns else "op", "empty")
+                raise self._empty(row, "name", "op")
             duration, start, count = map(str.strip, figures_of(cells))
+            if not (fields.core or start) and was_placed:  # a sum or an average under any label
+                raise self._empty(row, "core", "start")
+            was_placed = bool(fields.core or start)
             task, run = fields.task(0.0), run_of(cells)
             if self.header.has_totals:
                 task.count = self._count(row, count)
@@ -64,7 +68,8 @@ class _Table:
     def _rows(self, lines: Iterator[str]) -> Iterator[tuple[int, list[str]]]:
         """The rows that hold a task, with their numbers."""
         header, width = self.header, len(self.header.cells)
-        duration, row = header.columns["duration"], header.line
+        duration, last = header.columns["duration"], max(header.columns.values())
+        row = header.line
         # Strict, or a quote that is left open would swallow the rows after it.
         reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
         try:
@@ -77,8 +82,9 @@ class _Table:
                 label = next(filter(None, map(str.strip, cells)), None)
                 if label is None or label.lower().rstrip(":") in _FOOTERS:
                     continue
-                if len(cells) <= duration:
-                    raise self._error(row, "duration", "missing")
+                if len(cells) <= last:  # it was cut short, perhaps within a number
+                    lost = min((at, key) for key, at in header.columns.items() if at >= len(cells))
+                    raise self._error(row, lost[1], "missing")
                 if cells[duration] != header.cells[duration]:  # joined files repeat the header
                     yield row, cells + [""] * (max(width - len(cells), 0) + 1)
         except csv.Error as error:
@@ -103,6 +109,9 @@ class _Table:
                 problem = f"{text[:40]!r}, which is not a duration" if text else "empty"
                 raise self._error(row, "duration", problem)
             task.duration_us = duration * unit
+
+    def _empty(self, row: int, *meanings: str) -> UserError:
+        return self._error(row, next(m for m in meanings if m in self.header.columns), "empty")
 
     def _error(self, row: int, meaning: str, problem: str) -> UserError:
         return UserError(
