@@ -7,6 +7,7 @@ an array that anything still reads.
 
 import atexit
 import math
+import threading
 import weakref
 
 import numpy as np
@@ -22,10 +23,26 @@ _lent: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
 atexit.register(_lent.clear)  # no callback may run while this module is torn down
 
 
+class _Offered(threading.local):
+    array: Array | None = None
+
+
+_offered = _Offered()
+
+
+def offer(array: Array | None) -> None:
+    """Have this thread's next `empty` of that size return `array`. None withdraws the offer."""
+    _offered.array = array
+
+
 def empty(shape: Shape, dtype: DTypeLike) -> Array:
     """Like `np.empty`."""
     dtype = np.dtype(dtype)
     count = math.prod(shape)
+    offered = _offered.array
+    if offered is not None and offered.size == count and offered.dtype == dtype:
+        _offered.array = None
+        return offered.reshape(shape)
     capacity = 1 << (count * dtype.itemsize - 1).bit_length()
     if capacity not in _idle or dtype.hasobject:
         return np.empty(shape, dtype)

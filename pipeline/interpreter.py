@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
@@ -10,11 +11,14 @@ from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import contiguous
 from tensortap.ops.tensors import Array, DType, compute_dtype
 from tensortap.pipeline.flow import Lanes, LanesDiverged
+from tensortap.pipeline.homes import Home
 from tensortap.pipeline.lanes import REFUSALS, Lane, layer_failed
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.program import Program, Read, Step, body_argument
 from tensortap.pipeline.sources import Source
+
+_NO_HOMES: Mapping[str, Home | None] = MappingProxyType({})
 
 
 class Record(Protocol):
@@ -68,6 +72,7 @@ def run_program(
     taps: Mapping[str, Tap[R]],
     sources: Mapping[str, Source],
     imports: Mapping[str, Sequence[Piece]],
+    homes: Mapping[str, Home | None] = _NO_HOMES,
 ) -> Outcome[R]:
     """Run every step in each precision. Nothing that this is given is ever written to."""
     held = dict(imports)
@@ -77,7 +82,7 @@ def run_program(
         held[name] = [Piece(whole, (values,) * len(precisions))]
     observer = _Observer(taps)
     with np.errstate(all="ignore"):  # overflow and NaN are findings here, not faults
-        _Frame(precisions, sources, held, observer).run(program)
+        _Frame(precisions, sources, held, observer).run(program, homes)
     return Outcome(observer.findings, {name: held[name][0] for name in program.exports})
 
 
@@ -126,14 +131,15 @@ class _Frame(Generic[R]):
         )
         self.lanes = [Lane(at, precision, held, sources) for at, precision in enumerate(precisions)]
 
-    def run(self, program: Program) -> None:
+    def run(self, program: Program, homes: Mapping[str, Home | None] = _NO_HOMES) -> None:
         for step in program.steps:
-            self._hold(step, self._control(step) if step.bodies else self._compute(step))
+            home = homes.get(step.writes[0].name) if step.writes[0] else None
+            self._hold(step, self._control(step) if step.bodies else self._compute(step, home))
             for name in step.frees:
                 del self.held[name]
 
-    def _compute(self, step: Step) -> Iterable[Lanes]:
-        results, seconds = zip(*(lane.compute(step) for lane in self.lanes), strict=True)
+    def _compute(self, step: Step, home: Home | None) -> Iterable[Lanes]:
+        results, seconds = zip(*[lane.compute(step, home) for lane in self.lanes], strict=True)
         self.observer.findings.add_seconds(step.layer, sum(seconds))
         return zip(*results, strict=True)
 

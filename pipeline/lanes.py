@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensortap.ops.buffers import contiguous
+from tensortap.ops.buffers import contiguous, offer
 from tensortap.ops.tensors import Array, compute_dtype
 from tensortap.pipeline.binding import as_outputs
 from tensortap.pipeline.errors import UserError, dims
+from tensortap.pipeline.homes import Home
 from tensortap.pipeline.pieces import Piece, gather
 from tensortap.pipeline.precision import Precision, Rounding
 from tensortap.pipeline.program import Read, Step, Write
@@ -33,16 +34,20 @@ class Lane:
     held: Mapping[str, Sequence[Piece]]
     sources: Mapping[str, Source]
 
-    def compute(self, step: Step) -> tuple[list[Array], float]:
+    def compute(self, step: Step, home: Home | None) -> tuple[list[Array], float]:
         """The step's outputs as stored, and the seconds that its kernel took."""
         layer = step.layer
         arguments = [self.read(layer, r) if isinstance(r, Read) else r for r in step.reads]
+        if home and (first := step.writes[0]) and first.block:
+            offer(home.place(first.block, compute_dtype(first.dtype), self.number))
         start = time.perf_counter()
         try:
             results = zip(step.writes, as_outputs(step.function(*arguments)), strict=False)
             outputs = [(write, _as_planned(value, write)) for write, value in results if write]
         except REFUSALS as error:
             raise layer_failed(layer, error) from error
+        finally:
+            offer(None)
         seconds = time.perf_counter() - start
         return [self.store(layer, write, value, arguments) for write, value in outputs], seconds
 

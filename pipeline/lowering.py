@@ -10,6 +10,7 @@ from typing import Any, Generic
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
+from tensortap.pipeline.homes import Home
 from tensortap.pipeline.interpreter import Findings, Outcome, R, Tap, run_program
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.plan import Plan
@@ -77,6 +78,8 @@ class _Lowering(Generic[R]):
         self.last_reader = defaultdict[str, int](lambda: len(plan.stages))
         for number, programs in enumerate(plan.stages):
             self.last_reader |= {name: number for program in programs for name in program.imports}
+        every = (program for stage in plan.stages for program in stage)
+        self.gathered = {n for p in every for n, numbers in p.imports.items() if len(numbers) > 1}
         self.last_reader |= dict.fromkeys(plan.graph.outputs, len(plan.stages))
 
     def add_stage(self, number: int) -> None:
@@ -87,7 +90,8 @@ class _Lowering(Generic[R]):
             "tensortap_live": {name: slots[name].live for name in written if name in slots},
         }
         taps = {name: self.taps[name] for name in written if name in self.taps}
-        calls = [self._block_arguments(program, taps) for program in programs]
+        homes: dict[str, Home | None] = {name: Home() for name in written if name in self.gathered}
+        calls = [self._arguments(_Block(p, self.precisions, taps, homes)) for p in programs]
         keys = self._add(_label(number, programs[0]), _run_block, calls)
         self.groups[-1] = replace(
             self.groups[-1], priority=-number, annotations=annotations, spread=True
@@ -114,14 +118,15 @@ class _Lowering(Generic[R]):
         call = (name, *map(TaskRef, self.holders[name]))
         return self._add(f"output-{len(self.groups)}", _pick_pieces, [call])[0]
 
-    def _block_arguments(self, program: Program, taps: dict[str, Tap[R]]) -> tuple[Any, ...]:
+    def _arguments(self, block: "_Block[R]") -> tuple[Any, ...]:
+        program = block.program
         sources = List(*(self.sources[name] for name in program.weights + program.inputs))
         holders = (
             TaskRef(self.holders[name][number])
             for name, numbers in program.imports.items()
             for number in numbers
         )
-        return (_Block(program, self.precisions, taps), sources, *holders)
+        return (block, sources, *holders)
 
     def _add(
         self, label: str, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]
@@ -148,6 +153,7 @@ class _Block(Generic[R]):
     program: Program
     precisions: tuple[Precision, ...]
     taps: dict[str, Tap[R]]
+    homes: dict[str, Home | None]
 
 
 def _run_block(block: _Block[R], sources: list[Source], *holders: Outcome[R]) -> Outcome[R]:
@@ -157,7 +163,7 @@ def _run_block(block: _Block[R], sources: list[Source], *holders: Outcome[R]) ->
         for name, numbers in program.imports.items()
     }
     named = dict(zip(program.weights + program.inputs, sources, strict=True))
-    return run_program(program, block.precisions, block.taps, named, imports)
+    return run_program(program, block.precisions, block.taps, named, imports, block.homes)
 
 
 def _pick_findings(outcome: Outcome[R]) -> Findings[R]:

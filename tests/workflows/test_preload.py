@@ -74,7 +74,9 @@ def test_the_table_and_the_json(cli):
     assert result.code == 0
     assert "uint8 {300,200,3}  uint8 {200,300,3}" in result.out
     assert "2 loaded, 1 skipped" in result.out
-    assert r"Skipped Rotate\x1b. tensortap has no such operator. Did you mean 'Rotate'?" in result.out
+    assert (
+        r"Skipped Rotate\x1b. tensortap has no such operator. Did you mean 'Rotate'?" in result.out
+    )
     first, _ = preload(file).to_dict()["entries"]
     assert list(first) == ["op", "inputs", "outputs", "cold_us", "warm_us"]
     assert first["outputs"] == [{"shape": [200, 300, 3], "dtype": "uint8"}]
