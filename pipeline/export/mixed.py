@@ -17,7 +17,7 @@ from onnx import helper, numpy_helper
 from tensortap.pipeline.diagnosis.wiring import Wiring
 from tensortap.pipeline.export.retyping import Retyping, Signature
 from tensortap.pipeline.export.weights import WeightWriter
-from tensortap.pipeline.frontends.onnx_layers import domain_of, subgraphs
+from tensortap.pipeline.frontends.onnx_layers import domain_of, in_order, subgraphs
 from tensortap.pipeline.onnx_nodes import attribute_value
 
 _READS_ONLY_THE_SHAPE = ("Shape", "Size")
@@ -88,7 +88,7 @@ class _Scope:
         outputs = {info.name for info in graph.output}
         for name in sorted(outputs.intersection(self.weights)):
             self._fetch(name, self._original(name))  # first, so that this version gets the name
-        for node in graph.node:
+        for node in in_order(graph.node):
             if not _is_constant(node):
                 self._add(node, outputs)
         for info in graph.output:

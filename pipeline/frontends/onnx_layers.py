@@ -49,7 +49,7 @@ class LayerReader:
     def _read_graph(self, graph: onnx.GraphProto, names: Names, depth: int) -> None:
         if depth > DEEPEST_NESTING:
             raise UserError(f"Control flow is nested past the limit of {DEEPEST_NESTING} levels.")
-        for proto in _in_order(graph.node):
+        for proto in in_order(graph.node):
             if not any(proto.output):
                 raise UserError(f"Node {proto.name!r} ({proto.op_type}) has no output.")
             inputs, outputs = (
@@ -142,7 +142,7 @@ def _needed(proto: onnx.NodeProto) -> set[str]:
     return needed
 
 
-def _in_order(protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+def in_order(protos: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
     """Writers ahead of their readers, and otherwise in the file's order."""
     writers = {name: at for at, proto in enumerate(protos) for name in proto.output if name}
     waiting = [{writers[name] for name in _needed(proto) if name in writers} for proto in protos]

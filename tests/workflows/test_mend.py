@@ -165,6 +165,14 @@ def test_a_large_external_weight_is_scanned_and_written_to_its_end(tmp_path):
     assert np.array_equal(written, table.clip(max=65_504).astype(np.float16).ravel())
 
 
+def test_nodes_out_of_order_are_sorted(tmp_path):
+    nodes, weights, _ = overflow("x", "z")
+    model = build([node("Neg", "z", "y"), *nodes, node("Abs", "a", "x")], {"a": [40]}, weights, "y")
+    diagnose(saved(model, tmp_path), {"a": normal(40)}, fix=tmp_path / "out.onnx")
+    (actual,) = ReferenceEvaluator(str(tmp_path / "out.onnx")).run(None, {"a": normal(40)})
+    assert snr_db(-np.abs(normal(40)), actual) > 60
+
+
 def test_local_functions_are_inlined(mend):
     nodes = [
         node("Constant", "", "k", value_float=6e4),
