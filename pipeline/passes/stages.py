@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tensortap.ops.blocks import Block, Split, cut, splits
-from tensortap.ops.rules import Needs
+from tensortap.ops.rules import Needs, Rule
 from tensortap.pipeline.binding import Binding
 from tensortap.pipeline.flow import Body, bodies_of, scopes
 from tensortap.pipeline.graph import Graph, Layer, Node
+from tensortap.pipeline.lanes import REFUSALS
 from tensortap.pipeline.passes.shapes import Facts
 
 MOST_BLOCKS = 1024
@@ -116,7 +117,7 @@ class _Options:
         shape, *others = (self.facts.shapes[name] for name in self.node.outputs if name)
         for split in splits(shape, count):
             if all(other[: len(split)] == shape[: len(split)] for other in others):
-                needs = [rule(block, *operands) for block in cut(shape, split)]
+                needs = [_needs(rule, block, operands) for block in cut(shape, split)]
                 allowed = tuple(need for need in needs if need is not None)
                 if len(allowed) == len(needs):
                     yield replace(self.whole, split=split, needs=allowed)
@@ -146,3 +147,17 @@ class _Options:
         if any(at in settings and name not in facts.values for at, name in self.binding.tensors()):
             return None
         return facts.operands(self.binding)
+
+
+def _needs(rule: Rule, block: Block, operands: Sequence[object]) -> Needs | None:
+    """ONNX's inference lets some malformed nodes by. They run whole, for the kernel to refuse."""
+    try:
+        needs = rule(block, *operands)
+        for need, operand in zip(needs or (), operands, strict=False):
+            if isinstance(need, Block):
+                ends = zip(need.spans, getattr(operand, "shape", ()), strict=True)
+                if any(stop > length for (_, stop), length in ends):
+                    return None
+    except REFUSALS:
+        return None
+    return needs
