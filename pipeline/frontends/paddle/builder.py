@@ -21,7 +21,7 @@ _MAIN_SLOTS = ("Out", "Output", "Y", "out")
 # A tensor's name, or the integers of a constant one.
 Operand: TypeAlias = str | Sequence[int]
 # The main output's tensor or tensors, or those of each slot. Any other output is unused.
-Result: TypeAlias = str | list[str] | dict[str, str]
+Result: TypeAlias = str | list[str] | Mapping[str, str | list[str]]
 Translation: TypeAlias = Callable[["Builder"], Result]
 Registered = TypeVar("Registered", bound=Translation)
 Choice = TypeVar("Choice")
@@ -173,7 +173,7 @@ class Builder:
         self._scope.weights[name], self._scope.values[name] = AttributeValue(array), array
         return name
 
-    def cast(self, tensor: str, dtype: DTypeLike) -> str:
+    def cast(self, tensor: Operand, dtype: DTypeLike) -> str:
         return self.emit("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def join(self, *parts: Operand) -> Operand:

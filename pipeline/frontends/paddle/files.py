@@ -67,13 +67,17 @@ def _with_prefix(prefix: Path) -> Path | None:
 
 def _program_in(folder: Path) -> Path | None:
     files = sorted(path for path in folder.iterdir() if path.is_file())
-    # A JSON file without weights beside it is more likely a configuration.
-    programs = {p.stem: p for p in files if p.suffix.lower() == ".json" and find_weights(p)}
+    programs = {p.stem: p for p in files if p.suffix.lower() == ".json" and _is_pir(p)}
     programs |= {p.stem: p for p in files if p.suffix.lower() == ".pdmodel"}
     if len(programs) > 1:
         names = listing([program.name for program in programs.values()])
         raise UserError(f"{folder} holds several models: {names}. Give the file of one.")
-    others = (*_PROGRAM_NAMES, "inference.json")
     optimised = next((path for path in files if path.suffix.lower() == ".nb"), None)
-    found = next(iter(programs.values()), None) or _named(folder, others)
+    found = next(iter(programs.values()), None) or _named(folder, _PROGRAM_NAMES)
     return found or (optimised and find_program(optimised))
+
+
+def _is_pir(path: Path) -> bool:
+    """A model's folder may also hold a configuration or a vocabulary in JSON."""
+    with path.open("rb") as file:
+        return find_weights(path) is not None or b'"base_code"' in file.read(256)

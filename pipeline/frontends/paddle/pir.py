@@ -80,9 +80,9 @@ class _Reader:
         return Op(name, signature.kind, inputs, outputs, renamed)
 
     def _declare(self, result: Json, name: str | None = None) -> tuple[str, ...]:
-        number, kind = result["%"], result["TT"]
+        number, kind = int(result["%"]), result["TT"]
         if kind["#"] == "0.t_vec":
-            parts = [f"v{part['%']}" for part in self.unpacked.get(number, ())]
+            parts = [f"v{int(part['%'])}" for part in self.unpacked.get(number, ())]
             parts = parts or [f"v{number}.{index}" for index in range(len(kind["D"]))]
             declared = dict(zip(parts, kind["D"], strict=True))
         else:

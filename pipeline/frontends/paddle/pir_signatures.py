@@ -28,7 +28,7 @@ _BINARY = {
     "maximum": "elementwise_max",
     "minimum": "elementwise_min",
     "remainder": "elementwise_mod",
-    "floor_divide": "floor_divide",
+    "floor_divide": "elementwise_floordiv",
 }
 _REDUCTIONS = ("all", "any", "max", "mean", "min", "prod", "sum")
 _CONVOLUTIONS = ("conv2d", "conv3d", "depthwise_conv2d")
@@ -87,6 +87,7 @@ _SIGNATURES = {
     "leaky_relu": _as("leaky_relu", negative_slope="alpha"),
     "masked_select": _as("masked_select", "X Mask"),
     "matmul": _as("matmul_v2", "X Y", transpose_x="trans_x", transpose_y="trans_y"),
+    "max_pool2d_with_index": _as("max_pool2d_with_index", kernel_size="ksize"),
     "nonzero": _as("where_index", "Condition"),
     "numel": _as("size", "Input"),
     "one_hot": _as("one_hot_v2", "X depth"),
@@ -97,7 +98,9 @@ _SIGNATURES = {
     "pow": _as("pow", y="factor"),
     "prelu": _as("prelu", "X Alpha"),
     "reshape": _as("reshape2", "X shape"),
+    "rnn": _as("rnn", "Input PreState WeightList SequenceLength", "Out DropoutState State"),
     "roll": _as("roll", "X shifts"),
+    "round": _as("round_to_even"),
     "scale": _as("scale", "X scale"),
     "shape": _as("shape", "Input"),
     "shape64": _as("shape", "Input"),

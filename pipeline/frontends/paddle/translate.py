@@ -119,11 +119,12 @@ class _Translator:
 
 
 def _by_variable(op: Op, builder: Builder, result: Result) -> dict[str, str]:
-    if isinstance(result, dict):
-        pairs = [(name, result[slot]) for slot in result for name in op.outputs.get(slot, ())]
-    else:
-        tensors = [result] if isinstance(result, str) else result
-        pairs = list(zip(op.outputs.get(builder.main_slot, ()), tensors, strict=True))
+    pairs = list[tuple[str, str]]()
+    for slot, made in (
+        result if isinstance(result, Mapping) else {builder.main_slot: result}
+    ).items():
+        if names := op.outputs.get(slot):
+            pairs += zip(names, [made] if isinstance(made, str) else made, strict=True)
     if not pairs or not all(name for name, _ in pairs):
         raise ValueError("it lacks an output")
     return dict(pairs)

@@ -93,9 +93,11 @@ def _stanh(op: Builder, x: str) -> str:
 
 
 def _round(op: Builder, x: str) -> str:
-    """Halves go away from zero, where ONNX's go to the even neighbour."""
+    """Halves go away from zero in Paddle 2, and to the even neighbour in Paddle 3."""
     if op.integer("decimals", default=0):
         raise ValueError("it rounds to decimal places")
+    if op.kind == "round_to_even":
+        return op.emit("Round", x)
     size = op.emit("Abs", x)
     whole = op.emit("Floor", size)
     up = op.emit("GreaterOrEqual", op.emit("Sub", size, whole), op.constant(0.5))
@@ -134,6 +136,7 @@ _FORMULAS: dict[str, Callable[[Builder, str], str]] = {
     "prelu": _prelu,
     "relu6": lambda op, x: _clip(op, x, 0, op.number("threshold", default=6)),
     "round": _round,
+    "round_to_even": _round,
     "rsqrt": lambda op, x: op.emit("Reciprocal", op.emit("Sqrt", x)),
     "scale": _scale,
     "share_data": lambda op, x: x,

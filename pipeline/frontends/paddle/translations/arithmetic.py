@@ -41,9 +41,8 @@ def _floor_divide(op: Builder, x: str, y: str) -> str:
 
 
 _FORMULAS: dict[str, Callable[[Builder, str, str], str]] = {
-    "elementwise_floordiv": lambda op, x, y: op.emit("Div", x, y),  # Paddle 2 truncates
+    "elementwise_floordiv": _floor_divide,
     "elementwise_mod": _remainder,
-    "floor_divide": _floor_divide,
     "not_equal": lambda op, x, y: op.emit("Not", op.emit("Equal", x, y)),
 }
 

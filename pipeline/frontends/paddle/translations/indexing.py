@@ -14,10 +14,14 @@ def _slice(op: Builder) -> str:
         return op.index_list(name, f"{name.title()}Tensor", f"{name.title()}TensorList")
 
     axes, dropped = op.integers("axes"), op.integers("decrease_axis", default=())
-    steps = bound("strides") if op.kind == "strided_slice" else ""
+    ends, steps = bound("ends"), "" if op.kind == "slice" else bound("strides")
+    if steps and (isinstance(steps, str) or min(steps) < 0):
+        # Going backwards, an end of -1 lies before the first value.
+        is_open = op.emit("And", op.emit("Less", steps, [0]), op.emit("Equal", ends, [-1]))
+        ends = op.emit("Where", is_open, [_BEFORE_THE_START], ends)
     if 0 not in axes:
         op.keep_lod("Input")
-    out = op.emit("Slice", op.input("Input"), bound("starts"), bound("ends"), axes, steps)
+    out = op.emit("Slice", op.input("Input"), bound("starts"), ends, axes, steps)
     if dropped:
         out = op.as_declared(op.emit("Squeeze", out, dropped), op.rank("Input") - len(dropped))
     return out

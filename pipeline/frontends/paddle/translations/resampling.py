@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensortap.ops.tensors import Array
 from tensortap.pipeline.frontends.paddle.builder import Builder, Operand, translates
 from tensortap.pipeline.frontends.paddle.translations.layout import (
     channels_first,
@@ -28,14 +29,18 @@ _PAD_MODES = {
 @translates(*(f"{name}_interp{version}" for name in _MODES for version in ("", "_v2")))
 def _interpolate(op: Builder) -> str:
     x, mode = channels_first(op), _MODES[op.kind.partition("_")[0]]
-    attributes = {
-        "axes": list(range(2, op.rank())),
-        "coordinate_transformation_mode": _coordinates(op, mode),
-        "mode": mode,
-    }
+    scales, coordinates = _scales(op), _coordinates(op, mode)
+    attributes = {"mode": mode, "coordinate_transformation_mode": coordinates}
     if mode == "nearest":
-        attributes["nearest_mode"] = "round_prefer_ceil" if op.flag("align_corners") else "floor"
-    return in_own_layout(op, op.emit("Resize", x, "", *_scales_or_sizes(op, x), **attributes))
+        if op.flag("align_corners") or scales is None or (np.log2(scales) % 1 != 0).any():
+            return in_own_layout(op, _nearest(op, x, scales))
+        attributes["nearest_mode"] = "floor"
+    if scales is not None and _samples_by_scale(op, scales):
+        target: tuple[Operand, ...] = (op.constant(scales, np.float32),)
+    else:
+        target = ("", _sizes(op, x, scales))
+    out = op.emit("Resize", x, "", *target, axes=list(range(2, op.rank())), **attributes)
+    return in_own_layout(op, out)
 
 
 def _coordinates(op: Builder, mode: str) -> str:
@@ -46,21 +51,48 @@ def _coordinates(op: Builder, mode: str) -> str:
     return "pytorch_half_pixel"
 
 
-def _scales_or_sizes(op: Builder, x: str) -> tuple[Operand, ...]:
-    axes = op.rank() - 2
-    size: Operand
+def _scales(op: Builder) -> Array | None:
+    """None where the op gives a size."""
     if op.has("size", "SizeTensor", "OutSize"):
-        size = op.index_list("size", "SizeTensor", "OutSize")
-    elif (given := np.ravel(op.value("scale", "Scale", default=0))).size and given.min() > 0:
-        scales = np.broadcast_to(given, axes)
-        if op.kind.endswith("_v2") or (scales % 1 == 0).all():
-            return (op.constant(scales, np.float32),)
-        # The first version takes only the size from the scale, and samples by the sizes' ratio.
-        lengths = op.cast(op.emit("Shape", x, start=2), np.float32)
-        size = op.cast(op.emit("Mul", lengths, op.constant(scales, np.float32)), np.int64)
+        return None
+    given = np.asarray(op.value("scale", "Scale", default=0), np.float32)
+    return np.broadcast_to(given, op.rank() - 2) if given.size and given.min() > 0 else None
+
+
+def _samples_by_scale(op: Builder, scales: Array) -> bool:
+    """The first version takes only the size from the scale, and samples by the sizes' ratio."""
+    return op.kind.endswith("_v2") or bool((scales == np.floor(scales)).all())
+
+
+def _lengths(op: Builder, x: str) -> str:
+    return op.cast(op.emit("Shape", x, start=2), np.float32)
+
+
+def _sizes(op: Builder, x: str, scales: Array | None) -> Operand:
+    if scales is not None:
+        return op.cast(op.emit("Mul", _lengths(op, x), op.constant(scales, np.float32)), np.int64)
+    if op.has("size", "SizeTensor", "OutSize"):
+        return op.index_list("size", "SizeTensor", "OutSize")
+    return [op.integer(name) for name in ("out_d", "out_h", "out_w")[2 - op.rank() :]]
+
+
+def _nearest(op: Builder, x: str, scales: Array | None) -> str:
+    """Paddle multiplies by a rounded ratio where Resize divides, and so parts ties another way."""
+    zero, half, one = (op.constant(value, np.float32) for value in (0, 0.5, 1))
+    lengths, sizes = _lengths(op, x), op.cast(_sizes(op, x, scales), np.float32)
+    if corners := op.flag("align_corners"):
+        steps = op.emit("Max", op.emit("Sub", sizes, one), one)
+        ratios = op.emit("Div", op.emit("Sub", lengths, one), steps)
+    elif scales is not None and op.kind.endswith("_v2"):
+        ratios = op.constant(1 / scales, np.float32)
     else:
-        size = [op.integer(name) for name in ("out_d", "out_h", "out_w")[-axes:]]
-    return "", size
+        ratios = op.emit("Div", lengths, sizes)
+    for axis in reversed(range(op.rank() - 2)):
+        size, ratio = (op.emit("Gather", v, op.constant(axis, np.int64)) for v in (sizes, ratios))
+        places = op.emit("Mul", op.emit("Range", zero, size, one), ratio)
+        indices = op.cast(op.emit("Add", places, half) if corners else places, np.int64)
+        x = op.emit("Gather", x, indices, axis=2 + axis)
+    return x
 
 
 @translates("pad")

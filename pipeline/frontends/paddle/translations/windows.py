@@ -36,11 +36,11 @@ def _conv_transpose(op: Builder) -> str:
     if pads is None:
         pads, dilations = _same_pads(op, kernel, strides), [1] * axes
     extra = op.integers("output_padding", default=()) or [0] * axes
-    if op.has("output_size"):
+    if sizes := op.integers("output_size", default=()):
         # The size lies within one stride of the natural one, so the input's length is not needed.
         extra = [
             (size - dilations[i] * (kernel[i] - 1) - 1 + pads[i] + pads[axes + i]) % strides[i]
-            for i, size in enumerate(op.integers("output_size"))
+            for i, size in enumerate(sizes)
         ]
     return _convolve(
         op, "ConvTranspose", strides=strides, pads=pads, dilations=dilations, output_padding=extra
