@@ -12,6 +12,7 @@ from tensortap.pipeline.errors import UserError, did_you_mean, dims, listing
 from tensortap.pipeline.graph import Graph, Input
 from tensortap.pipeline.lods import levels_among, offsets_of
 from tensortap.workflows.offsets import resolve_offsets
+from tensortap.workflows.readers.raw import RawBytes
 
 _log = logging.getLogger(__name__)
 _FILLS = ("ones", "random")
@@ -43,7 +44,9 @@ def resolve_feeds(
         raise UserError(f"There is no fill {fill!r}. Choose from {listing(_FILLS)}.")
     inputs = {wanted.name: wanted for wanted in declared}
     _check_names([*given, *shapes], inputs)
-    arrays = {name: _converted(inputs[name], _array(name, value)) for name, value in given.items()}
+    raw = {name: value for name, value in given.items() if isinstance(value, RawBytes)}
+    typed = (name for name in given if name not in raw)
+    arrays = {name: _converted(inputs[name], _array(name, given[name])) for name in typed}
     known = {name: tuple(shape) for name, shape in shapes.items()}
     for name, array in arrays.items():
         if known.setdefault(name, array.shape) != array.shape:
@@ -59,15 +62,20 @@ def resolve_feeds(
     random = np.random.default_rng(seed) if fill == "random" else None
     lods = {name: levels_among(name, inputs) for name in inputs}
     offsets = {name for levels in lods.values() for name in levels}
+    for name in offsets.intersection(raw):  # of any length, and needed before their tensors
+        arrays[name] = raw[name].as_input(inputs[name], (raw[name].size // 8,))
     for name, wanted in inputs.items():
         if name not in arrays and name not in offsets:
             batch = _rows_divided(lods[name], arrays)
             shape = known[name] if name in known else _default_shape(wanted, symbols, batch)
-            arrays[name] = _filled(wanted, shape, random)
-            filler = "ones" if random is None else f"random values (seed {seed})"
-            _log.info(
-                f"The input {name!r} {dims(shape)} was not given; it is filled with {filler}."
-            )
+            if name in raw:
+                arrays[name] = raw[name].as_input(wanted, shape)
+            else:
+                arrays[name] = _filled(wanted, shape, random)
+                filler = "ones" if random is None else f"random values (seed {seed})"
+                _log.info(
+                    f"The input {name!r} {dims(shape)} was not given; it is filled with {filler}."
+                )
         if lods[name]:
             arrays |= resolve_offsets(name, len(np.atleast_1d(arrays[name])), lods[name], arrays)
     return {name: arrays[name] for name in inputs}
@@ -149,7 +157,8 @@ def _default_shape(wanted: Input, symbols: Mapping[str, int], batch: int) -> Sha
     typed = ",".join("N" if length is None else str(length) for length in lengths) or "N,N"
     raise UserError(
         f"The input {wanted.name!r} has open dimensions: {_declared_dims(wanted)}. Give the input "
-        f"with -i, or set each N in --shape {shlex.quote(f'{wanted.name}={typed}')}"
+        "with -i in a file that holds its shape, "
+        f"or set each N in --shape {shlex.quote(f'{wanted.name}={typed}')}"
     )
 
 
