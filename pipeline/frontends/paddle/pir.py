@@ -44,7 +44,9 @@ class _Reader:
         inputs, weights, ops, fetched = list[str](), list[str](), [], []
         for entry in self.entries:
             if entry["#"] == "p":
-                weights += self._declare(entry["O"], str(entry["A"][3]))
+                names = self._declare(entry["O"], str(entry["A"][3]))
+                is_saved = entry.get("OA", [True])[0]  # an LSTM's dropout state is not
+                weights += names if is_saved else ()
                 continue
             operands = [self.tensors[operand["%"]] for operand in entry["I"]]
             attributes = {item["N"]: _attribute(item["AT"]) for item in entry.get("A", ())}

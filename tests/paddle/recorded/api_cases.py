@@ -8,6 +8,7 @@ from paddle import nn
 from paddle.nn import functional as F
 
 CASES = {}
+LAYERS = {"saved_lstm": partial(nn.LSTM, 3, 2)}
 
 
 def each(functions, *shapes, suffix="", low=-3, high=3, **options):

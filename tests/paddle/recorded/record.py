@@ -50,13 +50,29 @@ def record(build, folder):
     np.savez(folder / "data.npz", **arrays)
 
 
+def record_layer(build, folder):
+    """Through paddle.jit.save, which writes what a static program does not."""
+    paddle.disable_static()
+    paddle.seed(0)
+    layer, x = build(), np.random.default_rng(0).random((2, 4, 3), np.float32)
+    layer.eval()
+    spec = paddle.static.InputSpec([None, None, 3], "float32", "in0")
+    paddle.jit.save(layer, str(folder / "model"), [spec])
+    results = paddle.utils.flatten(layer(paddle.to_tensor(x)))
+    np.savez(folder / "data.npz", in0=x, **{f"out{n}": y.numpy() for n, y in enumerate(results)})
+    paddle.enable_static()
+    if MAJOR == 2:
+        drop_call_stacks(folder / "model.pdmodel")
+    (folder / "model.pdiparams.info").unlink(missing_ok=True)
+
+
 def main():
     paddle.enable_static()
     cases = api_cases.CASES | (op_cases.CASES if MAJOR == 2 else {})
     with tarfile.open(Path(__file__).with_name(f"paddle{MAJOR}.tar.xz"), "w:xz") as archive:
-        for name, build in cases.items():
+        for name, build in (cases | api_cases.LAYERS).items():
             with tempfile.TemporaryDirectory() as folder:
-                record(build, Path(folder))
+                (record if name in cases else record_layer)(build, Path(folder))
                 for file in sorted(Path(folder).iterdir()):
                     entry = tarfile.TarInfo(f"{name}/{file.name}")  # with no owner and no date
                     entry.size = file.stat().st_size
