@@ -24,13 +24,17 @@ _LONGEST_LABEL = 32
 
 @dataclass(frozen=True, slots=True)
 class TaskGroup:
-    """Tasks that share annotations. With `spread`, they are blocks that belong on other workers."""
+    """Tasks that share annotations.
+
+    With `spread`, they are blocks that belong on different workers. `quick` ones take microseconds.
+    """
 
     name: str
     tasks: dict[Key, Task]
-    priority: int = 1  # every task but a stage's is quick and lets memory go, so it comes first
+    priority: int = 1  # every task but a stage's lets memory go, so it comes first
     annotations: dict[str, Any] = field(default_factory=dict)
     spread: bool = False
+    quick: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +98,7 @@ class _Lowering(Generic[R]):
         calls = [self._arguments(_Block(p, self.precisions, taps, homes)) for p in programs]
         keys = self._add(_label(number, programs[0]), _run_block, calls)
         self.groups[-1] = replace(
-            self.groups[-1], priority=-number, annotations=annotations, spread=True
+            self.groups[-1], priority=-number, annotations=annotations, spread=True, quick=False
         )
         self.findings += self._add(f"tap-{number}", _pick_findings, [(TaskRef(k),) for k in keys])
         # A tensor that outlives its siblings gets tasks of its own, so that they can be released.
@@ -135,7 +139,7 @@ class _Lowering(Generic[R]):
         tasks: dict[Key, Task] = {
             (name, k): Task((name, k), function, *call) for k, call in enumerate(calls)
         }
-        self.groups.append(TaskGroup(name, tasks))
+        self.groups.append(TaskGroup(name, tasks, quick=True))
         return list(tasks)
 
 
