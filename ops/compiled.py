@@ -1,6 +1,8 @@
 """How loops are compiled: without the GIL, cached on disk, and with NaN and infinity intact."""
 
 import logging
+import threading
+import time
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -27,7 +29,30 @@ class _CompilingNote(event.Listener):
         pass
 
 
+class _CompilerTime(threading.local, event.Listener):
+    """The seconds that each thread has spent compiling or loading loops, or waiting to."""
+
+    seconds, depth, started = 0.0, 0, 0.0
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.depth:
+            self.started = time.perf_counter()
+        self.depth += 1
+
+    def on_end(self, ended: event.Event) -> None:
+        self.depth -= 1
+        if not self.depth:
+            self.seconds += time.perf_counter() - self.started
+
+
+_COMPILER_TIME = _CompilerTime()
 event.register("numba:compile", _CompilingNote())
+event.register("numba:compiler_lock", _COMPILER_TIME)
+
+
+def kernel_clock() -> float:
+    """Seconds on a clock that stops while this thread waits for Numba."""
+    return time.perf_counter() - _COMPILER_TIME.seconds
 
 
 def _compiler(*fastmath: str) -> Callable[[Loop], Loop]:

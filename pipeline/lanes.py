@@ -1,12 +1,12 @@
 """The model in one precision: how a step's inputs are read and its outputs are stored."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tensortap.ops.buffers import contiguous, offer
+from tensortap.ops.compiled import kernel_clock
 from tensortap.ops.tensors import Array, compute_dtype
 from tensortap.pipeline.binding import as_outputs
 from tensortap.pipeline.errors import UserError, dims
@@ -40,7 +40,7 @@ class Lane:
         arguments = [self.read(layer, r) if isinstance(r, Read) else r for r in step.reads]
         if home and (first := step.writes[0]) and first.block:
             offer(home.place(first.block, compute_dtype(first.dtype), self.number))
-        start = time.perf_counter()
+        start = kernel_clock()
         try:
             results = zip(step.writes, as_outputs(step.function(*arguments)), strict=False)
             outputs = [(write, _as_planned(value, write)) for write, value in results if write]
@@ -48,7 +48,7 @@ class Lane:
             raise layer_failed(layer, error) from error
         finally:
             offer(None)
-        seconds = time.perf_counter() - start
+        seconds = kernel_clock() - start
         return [self.store(layer, write, value, arguments) for write, value in outputs], seconds
 
     def read(self, layer: str, read: Read) -> Array:
