@@ -40,11 +40,11 @@ def summary_table(summary: Summary, width: int) -> Text:
     )
     text = Text()
     text.append(f"{TITLE}\n", "bold")
-    text.append(f"{wrapped(_setup(summary), width)}\n\n")
+    text.append(f"{wrapped(setup_line(summary), width)}\n\n")
     text.append(f"{heading}\n", "bold")
     for row, line in zip(summary.tensors, lines, strict=True):
         text.append(f"{line}\n", "red" if row.nan or row.inf else None)
-    text.append("".join(f"\n{wrapped(line, width)}" for line in _totals(summary)))
+    text.append("".join(f"\n{wrapped(line, width)}" for line in totals(summary)))
     text.append("".join(f"\n{wrapped(line, width)}" for line in ("", "[note]", *NOTES)), "dim")
     return text
 
@@ -79,7 +79,7 @@ def _cells(row: Row) -> list[str]:
     return [*names, dims(row.shape), *figures, at_limits, mark and f"!{mark}"]
 
 
-def _setup(summary: Summary) -> str:
+def setup_line(summary: Summary) -> str:
     parts = [summary.model, f"target {summary.target}", summary.precision]
     if summary.precision != "fp32":
         parts.append(f"overflow {summary.overflow}")
@@ -88,7 +88,7 @@ def _setup(summary: Summary) -> str:
     return ", ".join(parts)
 
 
-def _totals(summary: Summary) -> list[str]:
+def totals(summary: Summary) -> list[str]:
     rows, memory = summary.tensors, summary.memory
     lines = [
         f"{len(rows)} tensors in {summary.tasks} tasks. Memory: {size(memory['planned_bytes'])} "

@@ -28,14 +28,14 @@ _CAUSES: dict[str, str] = {
     Reason.OUTPUT: "{} leads to an output",
     Reason.REORDER: "{} needs another order",
 }
-_HOST_TIMES = (
+HOST_TIMES = (
     "These are this host's times, not a device's. The bytes and the causes do not depend on them."
 )
-_GUESSES = (
+GUESSES = (
     "A profile does not say which task reads which, so causes are guesses from the shapes. With "
     "--model, they come from the model's graph."
 )
-_NO_FORMATS = (
+NO_FORMATS = (
     "This profile has no formats, so its conversions cannot be classified. Give op_summary or "
     "kernel_details, collected at level 1: msprof --task-time=l1, or "
     "profiler_level=ProfilerLevel.Level1 in torch_npu."
@@ -53,15 +53,15 @@ def _lines(summary: TransDataSummary, width: int) -> Iterator[str]:
         f"accounted for {summary.percent(summary.transdata_us):f}% of the total Tasks."
     )
     if summary.time_source == "host":
-        yield wrapped(_HOST_TIMES, width)
+        yield wrapped(HOST_TIMES, width)
     if not summary.count:
         yield "There are no conversions to remove."
         return
     if not (categories := summary.categories):
-        yield wrapped(_NO_FORMATS, width)
+        yield wrapped(NO_FORMATS, width)
         return
     if any(row.culprit and row.culprit.guessed for row in summary.conversions):
-        yield wrapped(_GUESSES, width)
+        yield wrapped(GUESSES, width)
     yield "Identifications of TransData operators: Classification of transdata operators"
     for category, rows in categories.items():
         if rows:
@@ -102,7 +102,7 @@ def _details(row: ConversionRow, runs: int) -> Iterator[str]:
     if row.bytes is not None:
         yield f"{size(row.bytes)} moved"
     if row.culprit:
-        yield f"because {_cause(row.culprit)}"
+        yield f"because {cause_words(row.culprit)}"
 
 
 def _ranking(summary: TransDataSummary, width: int) -> Iterator[str]:
@@ -111,12 +111,12 @@ def _ranking(summary: TransDataSummary, width: int) -> Iterator[str]:
         conversions = f"{saving.count} conversion{'s' * (saving.count != 1)}"
         share = summary.percent(saving.duration_us)
         figures = f"{saving.duration_us:.1f} us ({share:.2f}%) in {conversions}"
-        yield wrapped(f"{number}. {figures}: {_cause(saving.culprit)}", width)
+        yield wrapped(f"{number}. {figures}: {cause_words(saving.culprit)}", width)
     if (hidden := len(summary.ranking) - _MOST_RANKED) > 0:
         yield f"--json lists {hidden} more."
 
 
-def _cause(culprit: Culprit) -> str:
+def cause_words(culprit: Culprit) -> str:
     subject = culprit.cause or "a step with no row"
     text = _CAUSES[culprit.reason].format(
         f"{subject} ({culprit.cause_op})" if culprit.cause_op else subject
