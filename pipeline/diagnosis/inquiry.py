@@ -93,12 +93,13 @@ class Inquiry:
         }
 
     def _tensor(self, name: str) -> dict[str, Any]:
-        (accumulated, local, _), wiring = self.survey.errors[name], self.survey.wiring
+        (accumulated, local, storage), wiring = self.survey.errors[name], self.survey.wiring
         figures = _figures(accumulated)
         return {
             "name": name,
             "layer": wiring.writers[name],
             "op": wiring.layers[wiring.writers[name]].op,
+            "peak": storage.peak if name in self.survey.roundings else None,
             **(dict.fromkeys(figures) if self.survey.failure else figures),
             **{f"local_{key}": value for key, value in _figures(local).items()},
         }

@@ -74,28 +74,35 @@ def diagnosis_text(summary: Entry, width: int, every_kept: bool = False) -> Text
 def _outputs(screen: _Screen, outputs: Sequence[Entry], min_snr: float) -> None:
     worst_first = sorted(outputs, key=lambda output: decode_number(output["snr_db"]))
     for output in screen.first_of(worst_first, _MOST_OUTPUTS):
-        snr = decode_number(output["snr_db"])
-        if output["nan"] or output["inf"]:
-            state = f"{output['nan']:,} NaN and {output['inf']:,} infinite values"
-        elif math.isinf(snr):
-            state = "the same as in float32" if snr > 0 else "nothing like the float32 result"
-        else:
-            limit = f" (under {min_snr:g})" if snr < min_snr else ""
-            state = f"SNR {_db(snr)}{limit}, cosine {decode_number(output['cosine']):.6f}"
-        screen.say(f"{output['name']}: {state}", indent=2)
+        screen.say(f"{output['name']}: {output_state(output, min_snr)}", indent=2)
+
+
+def output_state(output: Entry, min_snr: float) -> str:
+    snr = decode_number(output["snr_db"])
+    if output["nan"] or output["inf"]:
+        return f"{output['nan']:,} NaN and {output['inf']:,} infinite values"
+    if math.isinf(snr):
+        return "the same as in float32" if snr > 0 else "nothing like the float32 result"
+    limit = f" (under {min_snr:g})" if snr < min_snr else ""
+    return f"SNR {_db(snr)}{limit}, cosine {decode_number(output['cosine']):.6f}"
 
 
 def _cause(screen: _Screen, number: int, cause: Entry) -> None:
     screen.say("")
     screen.say(f"Cause {number}, {cause['kind'].replace('_', ' ')}:", "bold")
     screen.say(f"{cause['layer']} ({cause['op']})", "bold", 2)
-    screen.say(cause["explanation"], indent=2)
+    for sentence in cause_sentences(cause):
+        screen.say(sentence, indent=2)
+
+
+def cause_sentences(cause: Entry) -> Iterator[str]:
+    yield cause["explanation"]
     if count := len(cause["kept_with"]):
-        screen.say(f"It takes {_layers(count)} beside it in float32 too.", indent=2)
+        yield f"It takes {_layers(count)} beside it in float32 too."
     if cause["snr_without_db"] is not None:
         snr = decode_number(cause["snr_without_db"])
         effect = f"fall to {_db(snr)}" if math.isfinite(snr) else "are ruined"
-        screen.say(f"Proof: with all else mended but this layer, the outputs {effect}.", indent=2)
+        yield f"Proof: with all else mended but this layer, the outputs {effect}."
 
 
 def _spread(screen: _Screen, causes: Sequence[Entry], alone: bool) -> None:
@@ -120,13 +127,17 @@ def _hazards(screen: _Screen, hazards: Sequence[Entry]) -> None:
         screen.say(f"{first['layer']} ({first['op']}){more}. {first['explanation']}", indent=2)
 
 
-def _keep_list(screen: _Screen, summary: Entry, most: int) -> None:
+def keep_heading(summary: Entry) -> str:
     keep, experiments = summary["keep_fp32"], summary["experiments"]
     proof = "none can be dropped" if summary["minimal"] else "the limit, so fewer may do"
     tried = f"{experiments} experiment{'s' * (experiments != 1)}"
+    return f"Keep {_layers(len(keep))} in float32 ({tried}; {proof})"
+
+
+def _keep_list(screen: _Screen, summary: Entry, most: int) -> None:
     screen.say("")
-    screen.say(f"Keep {_layers(len(keep))} in float32 ({tried}; {proof}):", "bold")
-    for name in screen.first_of(keep, most):
+    screen.say(f"{keep_heading(summary)}:", "bold")
+    for name in screen.first_of(summary["keep_fp32"], most):
         screen.verbatim(f"--keep-fp32 {shlex.quote(printable(name))}", indent=2)
 
 
