@@ -57,7 +57,8 @@ class Trial:
 
 
 def described(tensors: Sequence[Any]) -> str:
-    return ", ".join(f"{tensor.dtype} {dims(tensor.shape)}" for tensor in tensors)
+    runs = ((f"{x.dtype} {dims(x.shape)}", len([*run])) for x, run in itertools.groupby(tensors))
+    return ", ".join(text if count == 1 else f"{count} x {text}" for text, count in runs)
 
 
 def _arguments(op: str, x: TensorType, out: TensorType) -> Iterator[dict[str, Any]]:

@@ -15,6 +15,7 @@ from tensortap.pipeline.trials import Trial
 from tensortap.workflows.readers.preload import parse_entry, read_operations
 
 _log = logging.getLogger(__name__)
+_WARM_RUNS = 3
 
 
 class Skipped(NamedTuple):
@@ -55,9 +56,9 @@ class Preloaded:
 
 
 def preload(file: str | os.PathLike[str]) -> Preloaded:
-    """Check each entry of a preload file, and run it twice in this process: cold, then warm."""
+    """Check each entry of a preload file, and time it in this process: cold, then warm."""
     trials, skipped = _read_trials(Path(file))
-    timings = [Timing(trial, trial.run() * 1e6, trial.run() * 1e6) for trial in trials]
+    timings = [_timed(trial) for trial in trials]
     return Preloaded(timings, skipped)
 
 
@@ -93,6 +94,11 @@ def _read_trials(path: Path) -> tuple[list[Trial], list[Skipped]]:
                 stop = "" if str(error).endswith((".", "?")) else "."
                 skipped.append(Skipped(op, f"Entry {number}: {error}{stop}"))
     return trials, skipped
+
+
+def _timed(trial: Trial) -> Timing:
+    cold, *warm = (trial.run() * 1e6 for _ in range(1 + _WARM_RUNS))
+    return Timing(trial, cold, min(warm))
 
 
 def _tensors(tensors: Sequence[TensorType]) -> list[dict[str, Any]]:

@@ -42,7 +42,7 @@ class Entry(NamedTuple):
 
 def read_operations(path: Path) -> dict[str, list[object]]:
     """Each operator's entries, still unchecked."""
-    if path.suffix != ".json":
+    if path.suffix.lower() != ".json":
         raise UserError(f"{path} does not end in .json, as a preload file must. Rename it.")
     try:
         with path.expanduser().open("rb") as file:
