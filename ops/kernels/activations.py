@@ -63,7 +63,12 @@ def softplus(x: Array) -> Array:
 
 @op("Mish", blocks=elementwise)
 def mish(x: Array) -> Array:
-    return _gated(x, apply(np.tanh, softplus(x)))
+    """tanh(softplus(x)) is n / (n + 2), where n = e * (e + 2) and e = exp(x)."""
+    e = clip(x, np.array(-np.inf), np.array(20))  # from there on the ratio rounds to 1
+    np.exp(e, out=e)
+    n = _gated(e, apply(np.add, e, np.array(2, x.dtype)))
+    n /= np.add(n, 2, out=e)
+    return _gated(x, n)
 
 
 @op("Softsign", blocks=elementwise)

@@ -28,7 +28,7 @@ def test_activation(op, attributes):
     check_op(op, np.array(-0.3, np.float32), opset=20, blocks=[], **attributes)
 
 
-@pytest.mark.parametrize("op", ["Elu", "LeakyRelu", "Softplus", "IsNaN", "IsInf"])
+@pytest.mark.parametrize("op", ["Elu", "LeakyRelu", "Mish", "Softplus", "IsNaN", "IsInf"])
 def test_extreme_values(op):
     check_op(op, np.array([np.nan, np.inf, -np.inf, 0, -200, 200], np.float32))
 
