@@ -116,7 +116,7 @@ def attention(
 
 def _bias(mask: Array | None, hidden: Array, keys: int, dtype: DType) -> Array:
     """What is added to the scores. A mask that is too short hides the keys past its end."""
-    bias = np.where(hidden, dtype.type(-np.inf), dtype.type(0))
+    bias: Array = np.where(hidden, dtype.type(-np.inf), dtype.type(0))
     if mask is None:
         return bias
     given = np.full((*mask.shape[:-1], keys), -np.inf, dtype)
