@@ -97,9 +97,20 @@ def test_all_unknown_ops_are_listed_at_once(cli, tmp_path):
     cli("profile", model).assert_refused(*(f"'{k}', first in layer 'after_{k}'" for k in kinds))
 
 
+def test_a_paddle_3_op_with_an_unknown_operand_is_not_run_without_it(cli, recorded):
+    content = (recorded[3] / "bmm" / "model.json").read_text()
+    Path("model.json").write_text(content.replace("1.bmm", "1.relu"))
+    cli("profile", "model.json").assert_refused("does not know", "'relu'")
+
+
 def test_an_attribute_that_cannot_be_honoured_is_refused(cli, tmp_path):
     ops = [op("dropout", "X=x", "Out=y", dropout_implementation="sideways")]
     cli("profile", write_model(tmp_path, ops, {"x": X})).assert_refused("'y' (dropout)", "sideways")
+
+
+def test_a_broadcast_axis_beyond_the_rank_is_refused(cli, tmp_path):
+    ops = [op("elementwise_add", "X=x Y=b", "Out=y", axis=-(2**31))]
+    cli("profile", write_model(tmp_path, ops, {"x": X}, {"b": X[0]})).assert_refused("lies outside")
 
 
 @pytest.mark.parametrize(

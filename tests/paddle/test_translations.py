@@ -74,6 +74,15 @@ def test_ops_that_paddle_has_since_dropped_match_numpy(tmp_path, case):
     assert_same(result_of(model, {"x": X}), expected)
 
 
+def test_the_first_versions_of_one_hot_and_expand_as(tmp_path):
+    ids = np.array([[2], [0]])
+    model = write_model(tmp_path, [op("one_hot", "X=x", "Out=y", depth=3)], {"x": ids})
+    assert result_of(model, {"x": ids}).tolist() == [[0, 0, 1], [1, 0, 0]]
+    inputs = {"x": X, "like": normal(4, 2, 3, 4)}
+    model = write_model(tmp_path, [op("expand_as", "X=x target_tensor=like", "Out=y")], inputs)
+    assert_same(result_of(model, inputs), np.tile(X, (2, 2, 1, 1)))
+
+
 def test_a_variable_written_several_times_has_a_row_for_each_write(recorded):
     run = Profiler(recorded[2] / "overwritten").run()
     rows = [(row["op"], row["name"]) for row in run.to_dict()["tensors"] if row["op"] != "scale"]

@@ -79,7 +79,9 @@ class _Reader:
             self.tensors[entry["I"][0]["%"]] = outputs[slots[0]]
         inputs = dict(zip(signature.operands, operands, strict=False))
         renamed = {signature.renamed.get(key, key): value for key, value in attributes.items()}
-        return Op(name, signature.kind, inputs, outputs, renamed)
+        # With an operand that we do not know of, it is an op that we do not know.
+        kind = "" if any(operands[len(signature.operands) :]) else signature.kind
+        return Op(name, kind, inputs, outputs, renamed)
 
     def _declare(self, result: Json, name: str | None = None) -> tuple[str, ...]:
         number, kind = int(result["%"]), result["TT"]

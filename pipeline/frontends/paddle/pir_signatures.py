@@ -30,11 +30,17 @@ _BINARY = {
     "remainder": "elementwise_mod",
     "floor_divide": "elementwise_floordiv",
 }
+_BINARY_AS_BEFORE = (
+    *("bmm", "elementwise_pow", "equal", "not_equal"),
+    *("greater_equal", "greater_than", "less_equal", "less_than"),
+    *(f"{kind}_{name}" for kind in ("bitwise", "logical") for name in ("and", "or", "xor")),
+)
 _REDUCTIONS = ("all", "any", "max", "mean", "min", "prod", "sum")
 _CONVOLUTIONS = ("conv2d", "conv3d", "depthwise_conv2d")
 _INTERPOLATIONS = ("bicubic", "bilinear", "linear", "nearest", "trilinear")
 
 _SIGNATURES = {
+    **{name: _as(name, "X Y") for name in _BINARY_AS_BEFORE},
     **{name: _as(kind, "X Y") for name, kind in _BINARY.items()},
     **{
         name: _as(f"reduce_{name}", "X dim", axis="dim", keepdim="keep_dim") for name in _REDUCTIONS
@@ -66,6 +72,7 @@ _SIGNATURES = {
     "expand": _as("expand_v2", "X shape"),
     "expand_as": _as("expand_as_v2", "X Y"),
     "flatten": _as("flatten_contiguous_range"),
+    "frobenius_norm": _as("frobenius_norm", "X axis"),
     "full": _as("fill_constant"),
     "full_int_array": _as("assign_value", value="values"),
     "full_like": _as("fill_any_like", "X value"),
@@ -78,6 +85,7 @@ _SIGNATURES = {
     "hardsigmoid": _as("hard_sigmoid"),
     "hardswish": _as("hard_swish"),
     "hardtanh": _as("brelu"),
+    "index_sample": _as("index_sample", "X Index"),
     "index_select": _as("index_select", "X Index", axis="dim"),
     "instance_norm": _as("instance_norm", "X Scale Bias"),
     "isfinite": _as("isfinite_v2"),
@@ -98,7 +106,7 @@ _SIGNATURES = {
     "pow": _as("pow", y="factor"),
     "prelu": _as("prelu", "X Alpha"),
     "reshape": _as("reshape2", "X shape"),
-    "rnn": _as("rnn", "Input PreState WeightList SequenceLength", "Out DropoutState State"),
+    "rnn": _as("rnn", "Input PreState WeightList SequenceLength Seeds", "Out DropoutState State"),
     "roll": _as("roll", "X shifts"),
     "round": _as("round_to_even"),
     "scale": _as("scale", "X scale"),
@@ -120,5 +128,5 @@ _SIGNATURES = {
 
 
 def signature_of(name: str) -> Signature:
-    """The ops that are not listed kept their name, and take one or two tensors."""
-    return _SIGNATURES.get(name) or _as(name, "X Y")
+    """The ops that are not listed kept their name, and take one tensor."""
+    return _SIGNATURES.get(name) or _as(name)

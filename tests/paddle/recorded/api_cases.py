@@ -70,6 +70,8 @@ for label, options in {
     each("max_pool2d avg_pool2d", IMAGE, suffix=f"_{label}", **options)
 each("avg_pool2d", IMAGE, suffix="_inclusive", kernel_size=3, padding=1, exclusive=False)
 each("avg_pool2d", IMAGE, suffix="_inclusive_ceil", kernel_size=2, ceil_mode=True, exclusive=False)
+each("avg_pool2d", IMAGE, suffix="_inclusive_same", kernel_size=4, padding="SAME", exclusive=False)
+each("max_pool2d", IMAGE, suffix="_ceil_padded", kernel_size=3, stride=2, padding=1, ceil_mode=True)
 each("max_pool1d avg_pool1d", (2, 2, 7), kernel_size=3)
 each("max_pool3d avg_pool3d", (1, 2, 4, 4, 4), kernel_size=2)
 each("adaptive_avg_pool2d adaptive_max_pool2d", IMAGE, output_size=[3, 4])
@@ -138,6 +140,11 @@ CASES |= {
         x(1, 2, 2, 3), x.weight(2, 1, 3, 3), stride=2, output_size=[6, 7]
     ),
     "conv3d": lambda x: F.conv3d(x(1, 2, 3, 3, 3), x.weight(2, 2, 2, 2, 2), padding=[1, 0, 1]),
+    "conv3d_transpose": lambda x: F.conv3d_transpose(x(1, 2, 2, 2, 2), x.weight(2, 1, 2, 2, 2)),
+    "depthwise_conv2d": lambda x: F.conv2d(x(1, 4, 4, 4), x.weight(8, 1, 3, 3), groups=4),
+    "depthwise_conv2d_transpose": lambda x: F.conv2d_transpose(
+        x(1, 4, 2, 2), x.weight(4, 1, 3, 3), stride=2, groups=4
+    ),
     "einsum": lambda x: p.einsum("bij,bkj->bik", x(2, 3, 4), x(2, 2, 4)),
     "embedding": lambda x: F.embedding(x.ints(2, 4), x.weight(3, 2), padding_idx=1),
     "encoder": _encoder,
@@ -159,6 +166,7 @@ CASES |= {
     "getitem_scalar": lambda x: x(4)[2],
     "group_norm": lambda x: nn.GroupNorm(2, 4, weight_attr=nn.initializer.Normal())(x(2, 4, 2, 3)),
     "gru": partial(_recurrent, nn.GRU, direction="bidirect"),
+    "increment": lambda x: p.increment(x.of([1.0], fixed=True) * 2, 1.5),
     "index_sample": lambda x: p.index_sample(x(2, 3), x.ints(2, 4)),
     "index_select": lambda x: p.index_select(x(2, 3), x.ints(4), 1),
     "instance_norm": lambda x: F.instance_norm(x(2, 3, 2, 3), weight=x.weight(3), bias=x.weight(3)),
@@ -187,7 +195,8 @@ CASES |= {
     "pad_fed": lambda x: F.pad(
         x(1, 1, 2, 2, 3), x.setting([1, 0, 2, 1, 0, 1]), data_format="NCDHW"
     ),
-    "pow": lambda x: (lambda v: [v**2.5, v**v])(x(2, 3, low=0.1)),
+    "pow": lambda x: (lambda v: [p.pow(v, 2.5), v**v])(x(2, 3, low=0.1)),
+    "norm_frobenius": lambda x: p.linalg.norm(x(2, 3, 4), "fro", [1, 2]),
     "prelu": lambda x: (lambda v: [F.prelu(v, x.weight(3)), F.prelu(v, x.weight(1))])(
         x(2, 3, 2, 2)
     ),

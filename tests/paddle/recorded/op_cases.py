@@ -74,6 +74,7 @@ CASES = {
     ),
     "v1_reshape": lambda x: op("reshape", x(2, 3, 2), shape=[0, -1]),
     "v1_reverse": lambda x: op("reverse", x(2, 3), axis=[1]),
+    "v1_share_data": lambda x: op("share_data", x(2, 3)),
     "v1_shuffle_channel": lambda x: op("shuffle_channel", x(2, 6, 1, 2), group=3),
     "v1_top_k": lambda x: op("top_k", x(2, 5), "Out Indices", k=2),
     "v1_transpose": lambda x: op("transpose", x(2, 3), axis=[1, 0]),

@@ -64,6 +64,8 @@ def _aligned(op: Builder, slot: str, other: str) -> str:
     spare = op.rank(other) - op.rank(slot)
     if axis == -1 or spare <= 0:
         return tensor
+    if abs(axis) > op.rank(other):
+        raise ValueError(f"its axis {axis} lies outside {other}, which has {op.rank(other)}")
     trailing = spare - axis if axis >= 0 else -1 - axis
     if trailing < 0:  # Paddle drops trailing axes of length 1
         return op.emit("Squeeze", tensor, range(trailing, 0))

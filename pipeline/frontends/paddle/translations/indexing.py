@@ -71,7 +71,7 @@ def _take_along_axis(op: Builder) -> dict[str, str]:
 
 @translates("index_sample")
 def _index_sample(op: Builder) -> str:
-    return op.emit("GatherElements", op.input(), op.optional("Index") or op.input("Y"), axis=1)
+    return op.emit("GatherElements", op.input(), op.input("Index"), axis=1)
 
 
 @translates("masked_select")

@@ -1,5 +1,6 @@
 """Convolution and pooling."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tensortap.ops.kernels.adaptive_pool import DOMAIN
@@ -34,7 +35,7 @@ def _conv_transpose(op: Builder) -> str:
     axes = len(kernel)
     pads, dilations = _pads(op, axes), op.integers("dilations", default=[1] * axes)
     if pads is None:
-        pads, dilations = _same_pads(op, kernel, strides), [1] * axes
+        pads, dilations = _same_pads(op, "Input", kernel, strides), [1] * axes
     extra = op.integers("output_padding", default=()) or [0] * axes
     if sizes := op.integers("output_size", default=()):
         # The size lies within one stride of the natural one, so the input's length is not needed.
@@ -47,9 +48,9 @@ def _conv_transpose(op: Builder) -> str:
     )
 
 
-def _same_pads(op: Builder, kernel: tuple[int, ...], strides: list[int]) -> list[int]:
-    """Paddle pads a transposed convolution as it would a forward one of the same input."""
-    lengths = op.dims("Input")[1:-1] if is_channels_last(op) else op.dims("Input")[2:]
+def _same_pads(op: Builder, slot: str, kernel: Sequence[int], strides: list[int]) -> list[int]:
+    """Paddle pads even a transposed convolution as it would a forward one of the same input."""
+    lengths = op.dims(slot)[1:-1] if is_channels_last(op) else op.dims(slot)[2:]
     totals = []
     for length, taps, stride in zip(lengths, kernel, strides, strict=True):
         if length < 0 and stride > 1:
@@ -72,23 +73,39 @@ def _pool(op: Builder) -> str:
         out = op.emit(f"Global{name}", x)
     elif adaptive:
         out = op.emit(f"Adaptive{name}", x, domain=DOMAIN, output_shape=size)
+    elif name == "AveragePool" and not op.flag("exclusive", True):
+        out = _inclusive_average(op, x, size)
     else:
-        out = op.emit(name, x, kernel_shape=size, **_pool_window(op, name, size))
+        out = op.emit(name, x, kernel_shape=size, **_pool_window(op, size))
     return in_own_layout(op, out)
 
 
-def _pool_window(op: Builder, name: str, kernel: list[int]) -> dict[str, Any]:
-    strides, pads, axes = op.integers("strides"), _pads(op, len(kernel)), len(kernel)
-    window: dict[str, Any] = {"strides": strides}
-    counts_padding = name == "AveragePool" and not op.flag("exclusive", True)
-    if counts_padding:
-        window["count_include_pad"] = 1
+def _ends(op: Builder, pads: list[int], strides: list[int]) -> list[int]:
+    """The padding at the ends that has the effect of Paddle's ceil_mode, where that is set."""
+    pairs = zip(pads[len(strides) :], strides, strict=True)
+    return [end + (stride - 1) * op.flag("ceil_mode") for end, stride in pairs]
+
+
+def _pool_window(op: Builder, kernel: list[int]) -> dict[str, Any]:
+    strides, pads = op.integers("strides"), _pads(op, len(kernel))
     if pads is None:
-        return window | {"auto_pad": "SAME_UPPER"}
-    if not op.flag("ceil_mode"):
-        return window | {"pads": pads}
-    ends = [end + stride - 1 for end, stride in zip(pads[axes:], strides, strict=True)]
-    if counts_padding or all(end < taps for end, taps in zip(ends, kernel, strict=True)):
-        return window | {"pads": pads, "ceil_mode": 1}
+        return {"strides": strides, "auto_pad": "SAME_UPPER"}
+    ends = _ends(op, pads, strides)
+    if all(end < taps for end, taps in zip(ends, kernel, strict=True)):
+        return {"strides": strides, "pads": pads, "ceil_mode": int(op.flag("ceil_mode"))}
     # Paddle keeps a last window that starts in the padding, and ONNX's ceil_mode drops it.
-    return window | {"pads": pads[:axes] + ends}
+    return {"strides": strides, "pads": pads[: len(kernel)] + ends}
+
+
+def _inclusive_average(op: Builder, x: str, kernel: list[int]) -> str:
+    """Paddle counts the padding at an axis's end only as far as there is padding at its start."""
+    strides, axes = op.integers("strides"), len(kernel)
+    pads = _pads(op, axes) or _same_pads(op, "X", kernel, strides)
+    starts, ends = pads[:axes], _ends(op, pads, strides)
+    window = {"kernel_shape": kernel, "strides": strides}
+    counted = [min(pair) for pair in zip(starts, ends, strict=True)]
+    if counted == ends:
+        return op.emit("AveragePool", x, pads=starts + ends, count_include_pad=1, **window)
+    rest = [end - part for end, part in zip(ends, counted, strict=True)]
+    padded = op.emit("Pad", x, [0, 0, *starts, 0, 0, *counted])
+    return op.emit("AveragePool", padded, pads=[0] * axes + rest, **window)
