@@ -33,6 +33,15 @@ def test_gcn_matches_paddle_on_every_tensor_and_its_offsets(cli, case, blocks):
             cli("show", "run.zarr", f"{name}@lod0", "--save", "x.npy").assert_refused("no LoD")
 
 
+@pytest.mark.parametrize("target", ["arm", "opencl"])
+def test_gcn_keeps_its_offsets_through_a_target(cli, target):
+    data = paddle_model("gcn") / "basic.npz"
+    options = ("--target", target, "--precision", "fp32", "-o", "run.zarr", "--dump")
+    assert cli("profile", data.parent, "-i", data, *options).code == 0
+    for name in ("sequence_softmax_0.tmp_0", "sequence_softmax_0.tmp_0@lod0", "concat_0.tmp_0"):
+        assert_same(open_run("run.zarr").tensor(name), np.load(data)[name], name)
+
+
 @BLOCKS
 @pytest.mark.parametrize("case", ["ones", "noise"])
 def test_seg_matches_paddle_on_every_figure(case, blocks):
