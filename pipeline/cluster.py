@@ -127,11 +127,11 @@ class Cluster:
                 self._wait(future)
                 yield future.result()
 
-    def detach(self, function: Callable[..., object], *arguments: object) -> None:
+    def detach(self, function: Callable[[], object]) -> None:
         """Start a task that outlives this client, and is run again if its worker dies."""
         key = f"tensortap_driver-{uuid.uuid4().hex}"
         with self._as_run_failure():
-            future = self.client.submit(functools.partial(function, *arguments), key=key)
+            future = self.client.submit(function, key=key)
             distributed.fire_and_forget(future)
             while not self.client.run_on_scheduler(_is_held, key):
                 time.sleep(0.05)

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 
 import distributed
 from dask.system import CPU_COUNT
+from distributed.comm.addressing import parse_address
+from distributed.utils import silence_logging_cmgr
 
 from tensortap.pipeline.cluster import Cluster
 from tensortap.pipeline.errors import RunFailed, UserError
@@ -39,8 +41,8 @@ def local_cluster(workers: int | None, threads: int | None, dashboard: bool | st
 
 
 def cluster_at(address: str) -> Cluster:
-    security = _security(address)
     try:
+        security = _security(address)
         client = distributed.Client(
             address, timeout=_CONNECT_SECONDS, security=security, set_as_default=False
         )
@@ -53,6 +55,8 @@ def cluster_at(address: str) -> Cluster:
             ) from None
         raise RunFailed(f"No Dask scheduler answers at {address}.") from error
     owned = ExitStack()
+    # Dask would log tracebacks for a lost scheduler, which `Cluster` reports in a line.
+    owned.enter_context(silence_logging_cmgr(logging.CRITICAL))
     owned.callback(client.close)
     return Cluster(client, owned)
 
@@ -63,7 +67,7 @@ def _security(address: str) -> distributed.Security:
         context = security.get_connection_args("client")["ssl_context"]
     except OSError as error:
         raise UserError(f"The files in {_TLS_SETTINGS} cannot be loaded: {error}.") from None
-    encrypted = address.startswith(("tls://", "wss://"))
+    encrypted = parse_address(address)[0] in ("tls", "wss")
     if encrypted and context is None:
         raise UserError(f"{address} needs certificates. Set {_TLS_SETTINGS}.")
     if security.require_encryption and not encrypted:

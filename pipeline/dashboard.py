@@ -38,6 +38,7 @@ _TEMPLATE = template.Template("""<!doctype html>
 </header>
 {% if not jobs %}<p>No job has reported yet.</p>{% end %}
 {% for job in jobs %}
+<section>
 <h2>{{ job.job }}</h2>
 <progress value="{{ job.done }}" max="{{ job.total }}"></progress>
 <p>{{ format(job.done, ",") }} of {{ format(job.total, ",") }} samples done
@@ -56,6 +57,7 @@ _TEMPLATE = template.Template("""<!doctype html>
 </table>
 {% if job.flagged[shown:] %}<p>And {{ len(job.flagged) - shown }} later tensors.</p>{% end %}
 {% else %}<p>No layer is flagged.</p>{% end %}
+</section>
 {% end %}
 </html>""")
 

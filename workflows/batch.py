@@ -7,6 +7,7 @@ from tensortap.workflows.batching.result import Batch
 from tensortap.workflows.batching.settings import Options
 from tensortap.workflows.batching.submission import Place, Submission, check_detach
 from tensortap.workflows.placement import open_executor
+from tensortap.workflows.preload import warm_workers
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -24,6 +25,7 @@ def batch(
     dashboard: bool | str = False,
     scheduler: str | None = None,
     client: "Client | None" = None,
+    preload: Place | None = None,
     **options: Unpack[Options],
 ) -> Batch:
     """Merge every tensor's figures over a dataset, into the store `output`.
@@ -35,4 +37,6 @@ def batch(
     check_detach(detach, scheduler is not None or client is not None)
     submission = Submission(model, dataset, output, overwrite, options)
     with closing(open_executor(threads, workers, scheduler, client, dashboard)) as executor:
+        if preload is not None:
+            warm_workers(preload, executor)
         return submission.detach(executor) if detach else submission.run(executor)

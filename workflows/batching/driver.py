@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tensortap.pipeline.errors import RunFailed
 from tensortap.pipeline.executors import Call, Executor
@@ -17,30 +17,30 @@ from tensortap.workflows.batching.ledger import Ledger, read_shard, shard_keys
 from tensortap.workflows.batching.summary import summarise
 from tensortap.workflows.readers.datasets import Sample
 
-_REPORT_SECONDS = 0.5
-
 Watcher = Callable[[Progress], None]
 
 
 @dataclass(frozen=True, slots=True)
 class Driver:
-    """`kept` names what the workers keep for the jobs."""
+    """`methods` are the jobs', with the models that the workers keep under the names `kept`."""
 
-    jobs: Sequence[tuple[Job, Ledger]]
+    jobs: Sequence[Job]
+    ledgers: Sequence[Ledger]
+    methods: Sequence[Method]
     kept: Sequence[str]
 
     def run(self, executor: Executor, watcher: Watcher | None = None) -> dict[str, int]:
         """How many samples were computed for each job's store, and not found in it."""
         computed: dict[str, int] = {}
         try:
-            stored = [set(shard_keys(job.store)) for job, _ in self.jobs]
+            stored = [set(shard_keys(job.store)) for job in self.jobs]
             # One stream for all jobs, so that no worker idles while a job's last shards end.
             with closing(executor.stream(self._calls())) as results:
-                for (job, ledger), keys in zip(self.jobs, stored, strict=True):
+                for job, ledger, keys in zip(self.jobs, self.ledgers, stored, strict=True):
                     meter = _Meter(job, ledger, keys, [executor.report, *filter(None, [watcher])])
                     computed[job.store] = _merge(job, ledger, results, meter)
         except Exception as error:
-            for _, ledger in self.jobs[len(computed) :]:
+            for ledger in self.ledgers[len(computed) :]:
                 ledger.note_failure(str(error) or type(error).__name__)
             raise
         finally:
@@ -48,8 +48,12 @@ class Driver:
                 executor.release(name)
         return computed
 
-    def run_on_worker(self) -> None:
-        """If the worker dies, Dask runs this again, and it resumes."""
+    def as_task(self) -> Callable[[], None]:
+        """It holds no model. If its worker dies, Dask runs it again, and it resumes."""
+        pairs = zip(self.jobs, self.methods, strict=True)
+        return replace(self, jobs=[replace(job, method=m) for job, m in pairs])._run_on_worker
+
+    def _run_on_worker(self) -> None:
         import distributed
 
         from tensortap.pipeline.cluster import Cluster
@@ -58,8 +62,8 @@ class Driver:
             self.run(Cluster(client))
 
     def _calls(self) -> Iterator[Call]:
-        for job, ledger in self.jobs:
-            shard = functools.partial(_run_shard, job.method, ledger, job.dataset.root)
+        for job, ledger, method in zip(self.jobs, self.ledgers, self.methods, strict=True):
+            shard = functools.partial(_run_shard, method, ledger, job.dataset.root)
             for key, samples in job.shards(ledger.shard_size):
                 yield Call(job.name, functools.partial(shard, key, samples))
 
@@ -96,17 +100,16 @@ class _Meter:
         shards = job.shards(ledger.shard_size) if stored else ()
         self._earlier = sum(len(samples) for key, samples in shards if key in stored)
         self._new, self._started = 0, time.monotonic()
-        self.report(Tally())
+        self._report(Tally())
 
     def count(self, shard: _Shard, total: Tally) -> None:
         size = shard.tally.samples + len(shard.tally.failed)
         self._new += 0 if shard.key in self.stored else size
-        if time.monotonic() > self._reported + _REPORT_SECONDS:
-            self.report(total)
+        self._report(total)
 
-    def report(self, total: Tally) -> None:
-        self._reported, job = time.monotonic(), self._job
-        rate = self._new / (self._reported - self._started) if self._new else 0.0
+    def _report(self, total: Tally) -> None:
+        job = self._job
+        rate = self._new / (time.monotonic() - self._started) if self._new else 0.0
         counts = self._earlier + self._new, len(job.dataset), len(total.failed)
         for watcher in self._watchers:
             watcher(Progress(job.store, job.name, *counts, rate, total.flags))
@@ -121,5 +124,4 @@ def _merge(job: Job, ledger: Ledger, results: Iterator[_Shard], meter: _Meter) -
             computed += shard.tally.samples
         meter.count(shard, total)
     ledger.finish(summarise(ledger.mark(), total, job.transdata(total)))
-    meter.report(total)
     return computed

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 from tensortap.ops.tensors import Array
@@ -108,6 +109,7 @@ class Job:
             "precision": precision.name,
             "overflow": precision.overflow,
             "keep_fp32": sorted(precision.keep),
+            "plugins": [_plugin_fingerprint(plugin) for plugin in settings.plugins],
             **asdict(settings.images),
             "shapes": dict(sorted(settings.shapes.items())),
             **{key: getattr(settings, key) for key in ("fill", "seed", "blocks", "memory_limit")},
@@ -137,6 +139,12 @@ class Job:
         for start in range(0, len(self.dataset), size):
             samples = [self.dataset[n] for n in range(start, min(start + size, len(self.dataset)))]
             yield f"{start:08d}-{fingerprint(common, repr(samples))}", samples
+
+
+def _plugin_fingerprint(plugin: str) -> str:
+    """A file is known by its code, and an installed module by its name."""
+    file = Path(plugin.removesuffix(".py") + ".py")
+    return fingerprint(file.read_bytes()) if file.is_file() else plugin
 
 
 def _typical(method: Method, dataset: Dataset) -> tuple[Sample, frozenset[str]]:

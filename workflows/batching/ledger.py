@@ -35,19 +35,20 @@ class Ledger:
     def open(cls, job: Job) -> Self:
         """On a store that is empty or the job's own. Records of changed samples are dropped."""
         mark = read_mark(job.store)
-        # Never from the number of workers, or the merged figures would depend on it.
-        size = mark.get("shard_size") or math.ceil(math.sqrt(len(job.dataset)) / 3)
+        size = mark.get("shard_size")
+        if not (isinstance(size, int) and size > 0):
+            # Never from the number of workers, or the merged figures would depend on it.
+            size = math.ceil(math.sqrt(len(job.dataset)) / 3)
         keys = [key for key, _ in job.shards(size)]
-        ledger = cls(job.store, size, fingerprint(keys))
-        if mark.get("token") != ledger.token or "summary" not in mark:
-            settings = job.method.settings
-            profile = {"command": settings.profile_arguments(), "images": settings.images.flags()}
-            about = {"heading": job.heading, "profile": profile}
-            resume = {"setup": job.setup, "shard_size": size, "token": ledger.token}
-            StoreWriter(job.store, "batch").mark(about | resume)
-            write_attributes(f"{job.store}/{SHARDS}", {})
-            for key in set(shard_keys(job.store)).difference(keys):
-                remove(f"{job.store}/{SHARDS}/{key}")
+        ledger, settings = cls(job.store, size, fingerprint(keys)), job.method.settings
+        profile = {"command": settings.profile_arguments(), "images": settings.images.flags()}
+        content = {"setup": job.setup, "shard_size": size, "token": ledger.token}
+        if mark.get("token") == ledger.token and "summary" in mark:
+            content["summary"] = mark["summary"]
+        StoreWriter(job.store, "batch").mark(content | {"heading": job.heading, "profile": profile})
+        write_attributes(f"{job.store}/{SHARDS}", {})
+        for key in set(shard_keys(job.store)).difference(keys):
+            remove(f"{job.store}/{SHARDS}/{key}")
         return ledger
 
     def mark(self) -> dict[str, Any]:

@@ -62,7 +62,10 @@ def _read(store: str, computed: Mapping[str, int]) -> dict[str, Any]:
 def _job(store: str, computed: Mapping[str, int]) -> dict[str, Any]:
     mark = read_mark(store)
     if "summary" in mark or "heading" not in mark:
-        return read_summary(store, "batch") | {"computed": computed.get(store, 0)}
+        summary = read_summary(store, "batch")
+        if "tensors" not in summary:
+            raise KeyError("tensors")
+        return summary | {"computed": computed.get(store, 0)}
     tally = Tally()
     for shard in stored_shards(store):
         tally.add(shard)

@@ -80,7 +80,7 @@ class Submission:
         from tensortap.pipeline.cluster import Cluster
 
         assert isinstance(executor, Cluster), "check_detach has refused any other"
-        executor.detach(self._driver(executor).run_on_worker)
+        executor.detach(self._driver(executor).as_task())
         _log.info(
             f"It runs on the cluster. To follow it: tensortap show {shlex.quote(self._store)}"
         )
@@ -117,14 +117,14 @@ class Submission:
         if self._several:
             write_attributes(f"{self._store}/{JOBS}", {})
             StoreWriter(self._store, "batch").mark({"jobs": [job.name for job in self._jobs]})
-        kept, jobs = {}, []
+        kept, methods = {}, []
         for job in self._jobs:
             # A resumed run replaces what a killed one left on the workers, as the name is the same.
             name = f"tensortap-{fingerprint(self._store, job.setup['model'], job.setup['target'])}"
             if name not in kept:
                 kept[name] = executor.keep(name, job.method.model())
-            jobs.append(replace(job, method=replace(job.method, model=kept[name])))
-        return Driver(list(zip(jobs, ledgers, strict=True)), list(kept))
+            methods.append(replace(job.method, model=kept[name]))
+        return Driver(self._jobs, ledgers, methods, list(kept))
 
     def _begin(self, executor: Executor) -> None:
         """An earlier run is cleared only once the workers are known to reach its store."""

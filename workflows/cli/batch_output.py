@@ -74,12 +74,14 @@ def wait_for_interrupt() -> None:
 
 class _ProgressLines:
     def __init__(self) -> None:
-        self._printed = time.monotonic()
+        self._printed, self._ended = time.monotonic(), set[str]()
 
     def __call__(self, job: Progress) -> None:
-        ended = job.done == job.total and job.rate
-        if ended or time.monotonic() > self._printed + _SECONDS_BETWEEN_LINES:
+        due = job.done == job.total or time.monotonic() > self._printed + _SECONDS_BETWEEN_LINES
+        if due and job.key not in self._ended:
             self._printed = time.monotonic()
+            if job.done == job.total:
+                self._ended.add(job.key)
             print_message("note", f"{job.job}: {_state(job)}")
 
 

@@ -16,7 +16,8 @@ from tensortap.pipeline.errors import RunFailed, UserError, listing
 from tensortap.pipeline.graph import Input
 from tensortap.pipeline.locations import located, reaching, read_bytes, zarr_store
 from tensortap.pipeline.lods import levels_among
-from tensortap.workflows.readers.arrays import _name_and_file, parse_arrays, read_inputs
+from tensortap.workflows.readers.arrays import _name_and_file, read_inputs
+from tensortap.workflows.readers.numpy_files import parse_arrays
 from tensortap.workflows.readers.preprocessing import Preprocessing, is_image, takes_images
 
 T = TypeVar("T")

@@ -68,11 +68,11 @@ def _add_tensors(text: Text, summary: Entry, width: int) -> None:
 
 
 def _add_findings(text: Text, summary: Entry, width: int, samples_shown: int) -> None:
-    text.append("".join(f"{wrapped(line, width)}\n" for line in _totals(summary)))
+    text.append("".join(f"{wrapped(line, width)}\n" for line in totals(summary)))
     if summary["worst"]:
         text.append("Worst samples\n", "bold")
     for entry in summary["worst"][:samples_shown]:
-        text.append(wrapped(f"  {entry['sample']}: {_verdict(entry)}", width) + "\n")
+        text.append(wrapped(f"  {entry['sample']}: {sample_verdict(entry)}", width) + "\n")
         text.append(f"    {printable(entry['command'])}\n", "dim")  # unbroken, to be pasted
     if failed := summary["failed"]:
         text.append("Failed samples\n", "bold")
@@ -83,7 +83,7 @@ def _add_findings(text: Text, summary: Entry, width: int, samples_shown: int) ->
             text.append(f"  And {len(failed) - _FAILURES_SHOWN:,} more, which --json lists.\n")
 
 
-def _totals(summary: Entry) -> Iterator[str]:
+def totals(summary: Entry) -> Iterator[str]:
     failed = f", and {len(summary['failed']):,} failed" if summary["failed"] else ""
     yield f"{summary['samples']:,} of {summary['total']:,} samples done{failed}."
     if summary["error"]:
@@ -98,21 +98,21 @@ def _totals(summary: Entry) -> Iterator[str]:
     for row in summary["tensors"]:
         if row["name"] == summary["tightest"]:
             yield (
-                f"Least headroom: {_times(row['headroom'])}, where {row['name']} ({row['dtype']}) "
+                f"Least headroom: {times(row['headroom'])}, where {row['name']} ({row['dtype']}) "
                 f"reaches {_figure(row['peak'])} on {row['peak_sample']}."
             )
     if summary["output_snr_db"] is not None:
         yield f"The worst output is at {_decibels(summary['output_snr_db'])} dB against float32."
 
 
-def _verdict(entry: Entry) -> str:
+def sample_verdict(entry: Entry) -> str:
     parts = []
     if entry["first_non_finite"] is not None:
         parts.append(f"non-finite from {entry['first_non_finite']}")
     if entry["output_snr_db"] is not None:
         parts.append(f"output at {_decibels(entry['output_snr_db'])} dB")
     if entry["tightest"] is not None:
-        parts.append(f"headroom {_times(entry['headroom'])} at {entry['tightest']}")
+        parts.append(f"headroom {times(entry['headroom'])} at {entry['tightest']}")
     return ", ".join(parts) or "nothing found"
 
 
@@ -133,7 +133,7 @@ def _tensor_cells(row: Entry) -> list[str]:
         row["name"],
         "unused" if row["unused"] else shape,
         *(_figure(row[key]) for key in _FIGURES),
-        _times(row["headroom"]),
+        times(row["headroom"]),
         _decibels(row["snr_db"]),
         f"{row['non_finite_samples']:,}" if row["non_finite_samples"] else "",
     ]
@@ -147,7 +147,7 @@ def _job_cells(job: Entry) -> list[str]:
         f"{job['samples']:,}" + ("" if job["complete"] else f"/{job['total']:,}"),
         f"{len(job['failed']):,}",
         f"{job['non_finite_samples']:,}",
-        _times(job["headroom"]),
+        times(job["headroom"]),
         _decibels(job["output_snr_db"]),
         f"{job['transdata']['percent']:.1f}" if job["transdata"] else "",
     ]
@@ -157,7 +157,7 @@ def _figure(encoded: float | str | None) -> str:
     return "" if encoded is None else f"{decode_number(encoded):.5g}"
 
 
-def _times(encoded: float | str | None) -> str:
+def times(encoded: float | str | None) -> str:
     value = decode_number(encoded)
     if not math.isfinite(value):
         return ""

@@ -42,6 +42,7 @@ def batch(
     dashboard_address: options.DashboardAddress = None,
     keep_open: options.KeepOpen = False,
     scheduler: options.Scheduler = None,
+    preload: options.Preload = None,
     detach: Annotated[
         bool,
         typer.Option(
@@ -58,6 +59,7 @@ def batch(
     from tensortap.workflows.batching.settings import Options
     from tensortap.workflows.batching.submission import Submission, check_detach
     from tensortap.workflows.placement import open_executor
+    from tensortap.workflows.preload import warm_workers
 
     job = Options(
         target=target,
@@ -80,6 +82,8 @@ def batch(
     submission = Submission(model, dataset, output, overwrite, job)
     shown = dashboard_address or dashboard or keep_open
     with closing(open_executor(threads, workers, scheduler, None, shown)) as executor:
+        if preload is not None:
+            warm_workers(preload, executor)
         if detach:
             summary = submission.detach(executor).to_dict()
         else:

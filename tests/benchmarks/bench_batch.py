@@ -1,0 +1,58 @@
+"""How a batch's rate grows with workers, and its memory with the dataset."""
+
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+import tensortap
+from tensortap.pipeline.connections import local_cluster
+from tests.benchmarks.harness import THREADS, interleaved, print_table
+from tests.support.commands import peak_bytes
+from tests.support.outside import real_model
+
+
+def images(folder, count, height, width):
+    folder.mkdir()
+    random = np.random.default_rng(0)
+    for number in range(count):
+        pixels = random.integers(0, 256, (height, width, 3), np.uint8)
+        Image.fromarray(pixels).save(folder / f"{number:05d}.jpg")
+    return folder
+
+
+def rates(folder, count):
+    """The whole call is timed, from loading the model to the summary, on running workers."""
+    job = real_model("det4"), images(folder / "pages", count, 320, 320)
+    with ExitStack() as clusters:
+
+        def on(workers):
+            client = clusters.enter_context(closing(local_cluster(workers, 1, False))).client
+            return lambda: tensortap.batch(
+                *job, output=folder / "run", overwrite=True, client=client
+            )
+
+        seconds = interleaved({1: on(1), 2: on(2)}, rounds=3)
+    rows = [[str(n), f"{count / s:.1f}", f"{seconds[1] / s:.2f}"] for n, s in seconds.items()]
+    heading = f"Workers, on {count} samples of the detector at 320x320"
+    print_table([heading, "Samples a second", "Against one"], rows)
+
+
+def peaks(folder, counts):
+    def peak(count):
+        dataset = images(folder / str(count), count, 48, 192)
+        flags = ["-o", folder / "run", "--overwrite", "--threads", THREADS]
+        return peak_bytes("batch", real_model("cls"), dataset, *flags)
+
+    peak(1)  # compiling kernels takes memory that a later run does not
+    found = {count: peak(count) for count in counts}
+    rows = [[f"{n:,}", f"{b / 1e6:.0f}", f"{b / found[counts[0]]:.2f}"] for n, b in found.items()]
+    print_table(["Samples of the classifier", "Peak RSS (MB)", "Against the first"], rows)
+
+
+def main(detector_samples=200, classifier_samples=(500, 5000)):
+    with tempfile.TemporaryDirectory() as folder:
+        rates(Path(folder), detector_samples)
+        peaks(Path(folder), classifier_samples)
