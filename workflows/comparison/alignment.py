@@ -128,28 +128,30 @@ def _score(ours: _Rows, theirs: _Rows) -> tuple[Array, Array]:
     distances = np.full(scores.shape, np.inf, np.float32)
     for row, partners in _candidates(ours, theirs):
         distances[row, partners] = _distance(ours.outcomes(row), theirs.figures[partners]).min(0)
+    ops = np.array([entry.op or "" for entry in ours.side.entries])
+    unfoldable = np.array([kind not in FOLDABLE for kind in ours.families])
     for partner, rows in _candidates(theirs, ours):
         nearest = _distance(theirs.outcomes(partner), ours.figures[rows]).min(0)
         nearest = distances[rows, partner] = np.minimum(distances[rows, partner], nearest)
         digits = -np.log10(nearest.clip(0.1 ** (_MOST_DIGITS + 1), 0.1)) - 1
         op = theirs.side.entries[partner].op
         # A row without an op is more likely to begin with a layer that cannot be folded.
-        same = [
-            ours.side.entries[row].op == op or not (op or ours.families[row] in FOLDABLE)
-            for row in rows
-        ]
-        scores[rows, partner] = _FIT + _SAME_OP * np.array(same) + np.rint(_PER_DIGIT * digits)
+        same = ops[rows] == op if op else unfoldable[rows]
+        scores[rows, partner] = _FIT + _SAME_OP * same + np.rint(_PER_DIGIT * digits)
     return scores, distances
 
 
-def _candidates(ours: _Rows, theirs: _Rows) -> Iterator[tuple[int, list[int]]]:
+def _candidates(ours: _Rows, theirs: _Rows) -> Iterator[tuple[int, Array]]:
+    """For each free row, the other side's free rows of its shape and family."""
+    kinds = np.array([kind or "" for kind in theirs.families])
     by_shape = defaultdict[tuple[int, ...], list[int]](list)
     for partner in np.flatnonzero(theirs.free).tolist():
         by_shape[theirs.shapes[partner]].append(partner)
+    alike = {shape: np.array(partners) for shape, partners in by_shape.items()}
     for row in np.flatnonzero(ours.free).tolist():
-        kind, alike = ours.families[row], by_shape[ours.shapes[row]]
-        if partners := [at for at in alike if not kind or theirs.families[at] in (kind, None)]:
-            yield row, partners
+        if (partners := alike.get(ours.shapes[row])) is not None:
+            kind = ours.families[row]
+            yield row, partners[np.isin(kinds[partners], (kind, ""))] if kind else partners
 
 
 def _distance(ours: Array, theirs: Array) -> Array:

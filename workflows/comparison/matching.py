@@ -13,8 +13,8 @@ from tensortap.workflows.readers.side import Entry, Side
 
 _Key = Callable[[Entry], str | None]
 
-# Paddle-Lite names a conversion after the tensor that it converts.
-_CONVERTED = re.compile(r"(/(target|layout|precision)_trans\w*)+$")
+# A conversion is named after its tensor, with a part for each step: `y/target_trans/layout_trans`.
+_MOST_STEPS = 3
 # The share of a device's names that must fit in size before any of them is believed.
 _BELIEVED = 0.9
 
@@ -111,7 +111,7 @@ def _conversions(plain: Side, converting: Side, found: Mapping[int, int]) -> lis
     rows = {entry.own_name: at for at, entry in enumerate(plain.entries) if entry.own_name}
     taken = set(found.values())
     sources = (
-        (rows.get(_CONVERTED.sub("", entry.own_name)), at)
+        (_source(entry.own_name, rows), at)
         for at, entry in enumerate(converting.entries)
         if at not in taken and entry.own_name and entry.op and family(entry.op) == CONVERSION
     )
@@ -120,3 +120,8 @@ def _conversions(plain: Side, converting: Side, found: Mapping[int, int]) -> lis
         for row, at in sources
         if row is not None and plain.entries[row].shape == converting.entries[at].shape
     ]
+
+
+def _source(name: str, rows: Mapping[str, int]) -> int | None:
+    stems = (name.rsplit("/", steps)[0] for steps in range(1, _MOST_STEPS + 1))
+    return next((rows[stem] for stem in stems if stem in rows), None)

@@ -1,24 +1,15 @@
 """Tells the divergence that lasts from those that pass."""
 
 import itertools
-import math
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
+from tensortap.workflows.comparison.drops import with_drops
 from tensortap.workflows.comparison.limits import Limits
 from tensortap.workflows.comparison.measuring import Measurement
 from tensortap.workflows.comparison.op_families import ARITHMETIC, family
 from tensortap.workflows.readers.side import Side
 
-# Rounding averages out of figures, and so does most of a fault. So they are also held to the
-# agreement of the rows before them: a drop of this many dB is suspect.
-_DROP_DB = 15
-_ROWS_REMEMBERED = 8
-# How far above the limit such a drop can be a divergence, and how far it can belong to one.
-_FAILING_DB, _SUSPECT_DB = 10, 25
-_ENOUGH_TO_AVERAGE = 64
 _LEAST_RECOVERY = 2
 _JOINS_OPEN = 8
 
@@ -33,7 +24,7 @@ class Verdict(NamedTuple):
 
 def judge(measurements: Sequence[Measurement], limits: Limits, sides: Sequence[Side]) -> Verdict:
     ordered = any(side.ordered for side in sides)
-    judged = list(measurements) if limits.given else _with_drops(measurements, limits)
+    judged = list(measurements) if limits.given else with_drops(measurements, limits.min_snr_db)
     telling = [found for found in judged if not found.silent]
     stretches = _stretches([not found.ok for found in telling])
     if not stretches or any(_outputs_agree(judged, side) for side in sides):
@@ -42,30 +33,6 @@ def judge(measurements: Sequence[Measurement], limits: Limits, sides: Sequence[S
         start = _lasting(telling, stretches) if ordered else stretches[0].start
     passing = [found for found in telling[:start] if not found.ok]
     return Verdict(judged, None if start is None else telling[start], passing)
-
-
-def _with_drops(measurements: Sequence[Measurement], limits: Limits) -> list[Measurement]:
-    """Fail each run of suspect rows in which one is bad enough."""
-    judged = list(measurements)
-    telling = [at for at, found in enumerate(judged) if not found.silent]
-    recent = deque([math.inf], _ROWS_REMEMBERED)
-    suspect, failing = [], []
-    for found in (judged[at] for at in telling):
-        size = math.prod(found.pair.reference.shape)
-        averaged = found.basis == "figures" and size >= _ENOUGH_TO_AVERAGE
-        expected = min(recent) - _DROP_DB if averaged else -math.inf
-        suspect.append(
-            not found.ok or found.snr_db < min(expected, limits.min_snr_db + _SUSPECT_DB)
-        )
-        failing.append(
-            not found.ok or found.snr_db < min(expected, limits.min_snr_db + _FAILING_DB)
-        )
-        if averaged and not suspect[-1]:
-            recent.append(found.snr_db)
-    for stretch in _stretches(suspect):
-        for at in telling[stretch.start : stretch.stop] * any(failing[i] for i in stretch):
-            judged[at] = replace(judged[at], ok=False)
-    return judged
 
 
 def _stretches(marks: Sequence[bool]) -> list[range]:
@@ -104,15 +71,18 @@ def _lasting(telling: Sequence[Measurement], stretches: Sequence[range]) -> int 
 
 
 def _feeds(source: Measurement, reader: Measurement) -> bool:
-    """A store knows each tensor's last reader. A log shows only a join that the shape would fit."""
+    """A store knows each tensor's last reader. Any other is a join that the tensor would fit."""
     sides = zip(source.pair[:2], reader.pair[:2], strict=True)
-    lives = [(first.live, second.live) for first, second in sides if first.live and second.live]
-    if lives:
-        return any(last == step for (_, last), (step, _) in lives)
+    steps = [
+        (first.live[1], second.live[0]) for first, second in sides if first.live and second.live
+    ]
+    if any(last <= step for last, step in steps):
+        return any(last == step for last, step in steps)
     operand, result = source.pair.reference, reader.pair.reference
-    if result.op is None or len(operand.shape) != len(result.shape):
-        return False
-    axes = sum(a != b for a, b in zip(operand.shape, result.shape, strict=True))
-    return (
-        axes == 1 if family(result.op) == "concat" else not axes and family(result.op) in ARITHMETIC
-    )
+    kind = family(result.op or reader.pair.other.op or "")
+    lengths = [
+        (a, b) for a, b in zip(operand.shape[::-1], result.shape[::-1], strict=False) if a != b
+    ]
+    if kind == "concat":
+        return len(lengths) == 1
+    return kind in ARITHMETIC and all(length == 1 for length, _ in lengths)

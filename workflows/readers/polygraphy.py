@@ -14,6 +14,7 @@ import numpy as np
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError
 from tensortap.workflows.readers.npy import is_real, npy_entry, read_header, refusing_damage
+from tensortap.workflows.readers.numpy_files import parse_arrays
 from tensortap.workflows.readers.side import Entry, Side
 
 # How an .npy and an .npz file begin. Old releases wrote them as latin-1 text, not as base64.
@@ -29,7 +30,7 @@ def decode_array(entry: object, where: str) -> Array:
     with refusing_damage(where):
         raw = text.startswith(_RAW_STARTS)
         content = text.encode("latin-1") if raw else base64.b64decode(text, validate=True)
-        loaded = np.load(io.BytesIO(content), allow_pickle=False)
+        loaded = parse_arrays(io.BytesIO(content), where)
         (array,) = [loaded] if isinstance(loaded, np.ndarray) else loaded.values()
         return np.asarray(array)
 

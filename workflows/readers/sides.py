@@ -57,7 +57,7 @@ def _read_path(path: Path) -> list[Side]:
         return [replace(read_npy_files(str(path), [path]), ordered=True, lone=True)]
     if start.startswith(b"PK") or path.suffix.lower() == ".npz":
         return [read_npz(path)]
-    if re.match(rb'\W*(\{\s*"|\[\s*\{)', start):
+    if re.match(rb'\W*(\{\s*"|\[\s*\{)', start) or (start and path.suffix.lower() == ".json"):
         return read_results(path)
     return read_log(path)
 
@@ -87,8 +87,8 @@ def _choose(runs: list[Side], others: list[Side]) -> Side:
         return runs[0]
     wanted = Counter(entry.shape for side in others for entry in side.entries)
     common = [(Counter(entry.shape for entry in run.entries) & wanted).total() for run in runs]
-    best = [at for at, count in enumerate(common) if count == max(common)]
-    at = best[-1] if runs[0].device else best[0]
+    numbers = range(len(runs))
+    at = max(reversed(numbers) if runs[0].device else numbers, key=common.__getitem__)
     label = runs[at].label
     _log.warning(
         f"{label} holds {len(runs)} runs, and only number {at + 1} is compared. "

@@ -29,7 +29,7 @@ _COLUMNS = (
 def comparison_text(comparison: Comparison, width: int, every_row: bool) -> Text:
     rows, first, _ = comparison._verdict
     text = Text()
-    headline, *details = _finding(first) if first else _agreement(comparison)
+    headline, *details = finding(first) if first else _agreement(comparison)
     text.append(wrapped(headline, width), "bold red" if first else "bold green")
     text.append("".join(f"\n{wrapped(line, width)}" for line in details))
     if every_row:
@@ -43,7 +43,7 @@ def comparison_text(comparison: Comparison, width: int, every_row: bool) -> Text
         rows = [row for row in rows if row in worst]
         text.append("\n\nFurthest apart:\n")
     text.append(_table(rows, comparison, width))
-    text.append("".join(f"\n{wrapped(line, width)}" for line in _totals(comparison)))
+    text.append("".join(f"\n{wrapped(line, width)}" for line in totals(comparison)))
     return text
 
 
@@ -52,7 +52,7 @@ def _agreement(comparison: Comparison) -> list[str]:
     return [f"match: no lasting divergence between {ours.label} and {theirs.label}"]
 
 
-def _finding(first: Measurement) -> list[str]:
+def finding(first: Measurement) -> list[str]:
     ours, theirs, _ = first.pair
     layer = ours.layer or theirs.layer
     whose = f", from layer {layer}" if layer and layer != ours.name else ""
@@ -81,7 +81,9 @@ def _table(rows: Sequence[Measurement], comparison: Comparison, width: int) -> T
     text = Text()
     text.append(f"{heading}\n", "bold")
     for row, line in zip(rows, lines, strict=True):
-        text.append(f"{line}\n", None if row.ok else "yellow" if row in passing else "red")
+        text.append(
+            f"{line}\n", None if row.ok else "yellow" if marks.get(id(row)) == "passing" else "red"
+        )
     return text
 
 
@@ -100,7 +102,7 @@ def _cells(row: Measurement) -> list[str]:
     ]
 
 
-def _totals(comparison: Comparison) -> Iterator[str]:
+def totals(comparison: Comparison) -> Iterator[str]:
     result, rows = comparison.to_dict(), comparison._verdict.measurements
     bases = Counter(row.basis for row in rows)
     yield (

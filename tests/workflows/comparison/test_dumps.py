@@ -238,7 +238,7 @@ def test_bad_files_are_refused(cli, name, content, words):
 
 
 def test_a_pickled_array_is_refused():
-    with pytest.raises(UserError, match="not a plain"):
+    with pytest.raises(UserError, match="pickled"):
         decode_array({"array": in_base64(np.array([{}]))}, "x")
 
 

@@ -150,10 +150,10 @@ def test_a_mask_that_differs_passes_where_the_output_agrees(cli, tmp_path):
     assert (result["verdict"], result["passing"]) == ("match", ["bias", "s"])
 
 
-@pytest.mark.parametrize(("sudden", "first"), [(True, 20), (False, None)])
-def test_figures_may_drift_by_2_percent_but_not_jump(cli, example, sudden, first):
+@pytest.mark.parametrize(("error", "sudden"), [(0.02, False), (0.02, True), (0.004, True)])
+def test_figures_may_drift_but_not_jump(cli, example, error, sudden):
     count = len(example.rows)
-    errors = [0.02 * (at >= 20 if sudden else at / count) for at in range(count)]
+    errors = [error * (at >= 20 if sudden else at / count) for at in range(count)]
     rows = [
         row._replace(values=row.values * np.float32(1 - e))
         for row, e in zip(example.rows, errors, strict=True)
@@ -161,7 +161,7 @@ def test_figures_may_drift_by_2_percent_but_not_jump(cli, example, sudden, first
     write_log(Path("right.log"), table_lines(example.rows) + FOOTER)
     write_log(Path("other.log"), table_lines(rows) + FOOTER)
     result = cli("compare", "right.log", "other.log", "--json").json
-    assert result["first_divergence"] == (first and result["tensors"][first]["name"])
+    assert result["first_divergence"] == (result["tensors"][20]["name"] if sudden else None)
 
 
 @given(st.integers(1, 99), st.integers(0, 99), st.floats(-3, 3), st.floats(0, 2))
