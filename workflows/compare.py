@@ -120,7 +120,7 @@ def _check_coverage(
 
 def _too_little(ours: Side, theirs: Side, pairs: Sequence[Pair], compared: int) -> str:
     paired = _entries(pairs)
-    lines = [f"Only {compared} tensors could be compared, which is too few to call a match."]
+    lines = [f"Only {compared} of the tensors could be compared, too few to call a match."]
     for side in (ours, theirs):
         left = [entry.name for entry in side.entries if entry not in paired]
         lines.append(f"{side.label} has {len(side.entries)}; unmatched: {listing(left)}.")

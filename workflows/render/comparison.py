@@ -106,20 +106,23 @@ def totals(comparison: Comparison) -> Iterator[str]:
     result, rows = comparison.to_dict(), comparison._verdict.measurements
     bases = Counter(row.basis for row in rows)
     yield (
-        f"{len(rows)} tensors compared ({', '.join(f'{n} by {b}' for b, n in bases.items())}); "
-        f"{sum(not row.ok for row in rows)} differ. "
+        f"Compared: {', '.join(f'{n} by {basis}' for basis, n in bases.items())}. "
+        f"Differing: {sum(not row.ok for row in rows)}. "
         f"The limit is {result['min_snr_db']:g} dB"
         + ("." if comparison._limits.given else f", for {result['precision']}.")
     )
     if bases["figures"]:
-        yield "Figures only bound the SNR, and miss values in the wrong order. Dumps show more."
+        drops = "" if comparison._limits.given else ", so a sudden drop counts too"
+        yield f"Figures only bound the SNR{drops}. Dumps show more, such as values out of order."
     if result["sample"] is not None:
         yield f"One side ran a batch. Its sample {result['sample']} is closest, and was compared."
     for layout, count in Counter(row.layout for row in rows if row.layout).items():
         yield f"{count} read as {layout}."
     if result["passing"]:
         yield f"Passing divergences: {listing(result['passing'])}."
-    for key, label in (("unmatched", "Unmatched"), ("skipped", "Unused or without data")):
-        for side, names in result[key].items():
+    for key, side in zip(("reference", "other"), comparison._sides, strict=True):
+        unused = {entry.name for entry in side.entries if entry.unused}
+        skipped = [name for name in result["skipped"][key] if name not in unused]
+        for label, names in (("Unmatched", result["unmatched"][key]), ("Not comparable", skipped)):
             if names:
-                yield f"{label} in the {side} ({len(names)}): {listing(names)}."
+                yield f"{label} in the {key} ({len(names)}): {listing(names)}."

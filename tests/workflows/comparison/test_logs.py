@@ -170,7 +170,7 @@ def test_a_log_cut_anywhere_never_diverges(example, tmp_path, caplog, columns):
 
 def test_the_first_rows_alone_are_too_few_for_a_match(cli, example):
     write_log(Path("log"), table_lines(example.rows)[:5])
-    cli("compare", example.store, "log").assert_refused("Only 3 tensors")
+    cli("compare", example.store, "log").assert_refused("Only 3 of")
 
 
 def test_the_table_of_the_same_model_is_chosen_and_another_can_be(cli, example):

@@ -113,8 +113,8 @@ def test_another_shape_is_a_divergence(compare_arrays):
 
 def test_equal_tensors_under_other_names_are_not_paired_by_position(compare_arrays):
     renamed = {f"other_{name}": x for name, x in CHAIN.items()}
-    compare_arrays(CHAIN, renamed).assert_refused("Only 0 tensors", "'t0'", "'other_t0'")
-    compare_arrays(CHAIN, renamed | {"t9": CHAIN["t9"]}).assert_refused("Only 1 tensors")
+    compare_arrays(CHAIN, renamed).assert_refused("Only 0 of", "'t0'", "'other_t0'")
+    compare_arrays(CHAIN, renamed | {"t9": CHAIN["t9"]}).assert_refused("Only 1 of")
     assert compare_arrays(CHAIN, renamed | {"t9": -CHAIN["t9"]}).code == 1
 
 
