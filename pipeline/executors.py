@@ -8,15 +8,14 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-import dask.threaded
 import threadpoolctl
 from dask.system import CPU_COUNT
 from dask.task_spec import TaskRef
-from dask.typing import Key
 
 from tensortap.pipeline.lowering import TaskGraph
 from tensortap.pipeline.progress import Progress
 from tensortap.pipeline.sources import Source
+from tensortap.pipeline.threaded import compute_on_threads
 
 T = TypeVar("T")
 F = TypeVar("F")
@@ -78,24 +77,8 @@ class Threads:
         """Threads see what this process sees."""
 
     def compute(self, graph: TaskGraph) -> list[Any]:
-        tasks = {key: task for group in graph.groups for key, task in group.tasks.items()}
-        priorities = {key: group.priority for group in graph.groups for key in group.tasks}
-
-        # Left alone, the threaded scheduler defers the small tasks, and each of them pins a block.
-        def follow_priorities(_: object, state: dict[str, Any]) -> None:
-            state["ready"].sort(key=priorities.__getitem__)
-
-        def after_task(key: Key, value: object, dsk: object, state: dict[str, Any], _: int) -> None:
-            follow_priorities(dsk, state)
-
         with one_blas_thread():
-            values = dask.threaded.get(
-                tasks,
-                graph.results + graph.held,
-                num_workers=self.thread_count(),
-                callbacks=[(None, follow_priorities, None, after_task, None)],
-            )
-        return list(values[: len(graph.results)])
+            return compute_on_threads(graph, self.thread_count())
 
     def stream(self, calls: Iterable[Call]) -> Generator[Any, None, None]:
         pool = ThreadPoolExecutor(self.thread_count())
