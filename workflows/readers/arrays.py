@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError, listing
-from tensortap.workflows.readers.numpy_files import parse_arrays as parse_arrays
+from tensortap.workflows.readers.numpy_files import parse_arrays
 from tensortap.workflows.readers.onnx_tensors import read_tensor, read_test_data
 from tensortap.workflows.readers.polygraphy_inputs import read_polygraphy_inputs
 from tensortap.workflows.readers.raw import read_raw
