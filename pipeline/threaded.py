@@ -26,7 +26,8 @@ def compute_on_threads(graph: TaskGraph, threads: int) -> list[Any]:
 
     def submit(function: Any, calls: list[tuple[Any, ...]]) -> Future[Any]:
         """Waking a thread takes longer than a quick task does, so those run here."""
-        if not groups[calls[0][0]].quick:
+        # One thread is the caller's own: a batch's threads would queue for a shared pool of one.
+        if threads > 1 and not groups[calls[0][0]].quick:
             started.append(pool.submit(function, calls))
             return started[-1]
         done = Future[Any]()
