@@ -173,7 +173,7 @@ class Cluster:
                     spans[job] = get_annotations()
             label = re.sub(r"[^A-Za-z0-9.]+", "_", job)  # the dashboard cuts a name at a hyphen
             with annotate(**spans[job]):
-                key = (f"{label}_samples-{token}", number)
+                key = (f"{label}-{token}", number)
                 future = self.client.submit(function, key=key, priority=-number)
             yield future
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -12,26 +12,27 @@ from tensortap.pipeline.sources import FileSource, MemorySource, read_whole
 def fingerprint(*values: object) -> str:
     """Of graphs and their weights, arrays, and plain values in any nesting."""
     digest = hashlib.sha256()
-    for part in _parts(values):
-        digest.update(part)
+    _feed(digest.update, values)
     return digest.hexdigest()[:16]
 
 
-def _parts(value: object) -> Iterator[bytes]:
-    if isinstance(value, FileSource | MemorySource):
-        value = read_whole(value)
-    elif dataclasses.is_dataclass(value):
-        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
-    elif isinstance(value, Mapping):
-        value = list(value.items())
-    elif isinstance(value, set | frozenset):
-        value = sorted(map(fingerprint, value))
-    if isinstance(value, np.ndarray):
-        yield f"{value.dtype}{value.shape}".encode()
-        yield value.tobytes()
-    elif isinstance(value, list | tuple):
-        yield f"[{len(value)}]".encode()
+def _feed(update: Callable[[bytes], None], value: object) -> None:
+    if isinstance(value, (str, int)) or value is None:  # most values, so they come first
+        update(f"{value!r},".encode())
+    elif isinstance(value, (list, tuple)):
+        update(b"[%d]" % len(value))
         for item in value:
-            yield from _parts(item)
+            _feed(update, item)
+    elif isinstance(value, np.ndarray):
+        _feed(update, (value.dtype.name, value.shape))
+        update(value.tobytes())
+    elif isinstance(value, (FileSource, MemorySource)):
+        _feed(update, read_whole(value))
+    elif dataclasses.is_dataclass(value):
+        _feed(update, [getattr(value, field.name) for field in dataclasses.fields(value)])
+    elif isinstance(value, Mapping):
+        _feed(update, list(value.items()))
+    elif isinstance(value, (set, frozenset)):
+        _feed(update, sorted(map(fingerprint, value)))
     else:  # a function's own text would hold its address
-        yield f"{getattr(value, '__qualname__', value)!r},".encode()
+        _feed(update, repr(getattr(value, "__qualname__", value)))

@@ -6,6 +6,7 @@ import re
 import resource
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -156,6 +157,17 @@ def test_a_killed_client_is_resumed(cluster, job, uninterrupted, cli, on_cluster
         assert result["computed"] == SAMPLES - HELD_FROM
 
 
+def test_threads_compute_samples_side_by_side(job, cli):
+    job.close()
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(cli, *job.command("run", "--threads", 2))
+        try:
+            eventually(lambda: {HELD_FROM, HELD_FROM + 3} <= job.seen().keys(), 30)
+        finally:
+            job.open()
+    assert result.result().code == 0
+
+
 def test_a_full_disk_fails_the_run_and_keeps_what_was_stored(job, uninterrupted, cli):
     if not psutil.LINUX:
         unavailable("needs prlimit")
@@ -190,7 +202,7 @@ def test_a_browser_finds_our_groups_and_our_page(cluster, client, job, tmp_path)
         held(job, tmp_path / "run", "--scheduler", cluster.address) as process,
     ):
         tab.call("Page.navigate", url=f"{cluster.dashboard}/groups")
-        tab.shows("model_fp16_samples", _PLOTTED_NAMES)
+        tab.shows("model_fp16", _PLOTTED_NAMES)
         tab.value("document.querySelector('a[href=tensortap]').click()")
         newest = tab.shows(
             "<b>square</b>\tenergy\t1", "document.querySelector('section').innerText"
@@ -209,7 +221,7 @@ def test_a_browser_finds_our_groups_and_our_page(cluster, client, job, tmp_path)
         ]
     )
     assert re.search(r"'tensortap', 'model_bf16', '000_wide_conv", str(spans))
-    assert re.search(r"'tensortap', 'model_fp16', 'model_fp16_samples", str(spans))
+    assert re.search(r"'tensortap', 'model_fp16', 'model_fp16-", str(spans))
     assert "<h2>model_bf16</h2>" in fetched(f"{cluster.dashboard}/tensortap")
 
 
