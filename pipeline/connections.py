@@ -2,6 +2,7 @@
 
 import logging
 import re
+import signal
 import ssl
 from contextlib import ExitStack
 
@@ -16,6 +17,13 @@ from tensortap.pipeline.errors import RunFailed, UserError
 _CONNECT_SECONDS = 5
 _LOOPBACK = "127.0.0.1"  # Dask's default address for a dashboard is every interface
 _TLS_SETTINGS = "Dask's distributed.comm.tls.ca-file, .client.cert and .client.key"
+
+
+class _IgnoreInterrupts(distributed.WorkerPlugin):
+    """Ctrl-C reaches the workers too, and each would print a traceback. The client ends them."""
+
+    def setup(self, worker: distributed.Worker) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def local_cluster(workers: int | None, threads: int | None, dashboard: bool | str) -> Cluster:
@@ -37,6 +45,7 @@ def local_cluster(workers: int | None, threads: int | None, dashboard: bool | st
             raise RunFailed(f"A cluster with its dashboard at {address}: {error}") from error
         owned.enter_context(cluster)
         client = owned.enter_context(distributed.Client(cluster, set_as_default=False))
+        client.register_plugin(_IgnoreInterrupts())
         return Cluster(client, owned.pop_all())
 
 

@@ -6,7 +6,6 @@ The queue, the account and the size of a SLURM job are in jobqueue.yaml. See doc
 import argparse
 import shlex
 import sys
-import tempfile
 from pathlib import Path
 
 from dask_jobqueue import SLURMCluster
@@ -22,11 +21,12 @@ def main() -> None:
     arguments = parser.parse_args()
     # Other users can reach the nodes' ports, so each run has its own TLS keys. The workers read
     # them from a private folder under the home folder, which the nodes share.
+    keys = Path.home() / ".cache" / "tensortap-keys"
+    keys.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (
-        tempfile.TemporaryDirectory(prefix=".tensortap-keys-", dir=Path.home()) as keys,
         SLURMCluster(
             security=True,
-            shared_temp_directory=keys,
+            shared_temp_directory=str(keys),
             scheduler_options={"dashboard_address": "127.0.0.1:8787"},
         ) as cluster,
         Client(cluster) as client,

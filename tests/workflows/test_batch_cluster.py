@@ -2,8 +2,10 @@
 
 import json
 import os
+import pickle
 import re
 import resource
+import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -157,15 +159,17 @@ def test_a_killed_client_is_resumed(cluster, job, uninterrupted, cli, on_cluster
         assert result["computed"] == SAMPLES - HELD_FROM
 
 
-def test_threads_compute_samples_side_by_side(job, cli):
+def test_threads_work_side_by_side_and_stop_when_the_store_is_removed(job, cli):
     job.close()
     with ThreadPoolExecutor(1) as pool:
         result = pool.submit(cli, *job.command("run", "--threads", 2))
         try:
             eventually(lambda: {HELD_FROM, HELD_FROM + 3} <= job.seen().keys(), 30)
+            shutil.rmtree("run")
         finally:
             job.open()
-    assert result.result().code == 0
+    assert_failed(result.result(), "removed or replaced")
+    assert not Path("run").exists()
 
 
 def test_a_full_disk_fails_the_run_and_keeps_what_was_stored(job, uninterrupted, cli):
@@ -187,6 +191,10 @@ def test_a_detached_run_outlives_its_client_and_its_driver(
     assert (result.code, result.json["complete"]) == (0, False)
     job.holder()
     assert re.search(r"\b[1-9]\d? of 40 samples done", cli("show", "run").out)
+    graph = client.run_on_scheduler(
+        lambda dask_scheduler: [pickle.dumps(t.run_spec) for t in dask_scheduler.tasks.values()]
+    )
+    assert len(graph) > 1 and not any(b"wide/conv" in task for task in graph), "no model rides"
     tasks = client.processing()
     driver = next(worker for worker in tasks if "tensortap_driver" in str(tasks[worker]))
     os.kill(client.run(os.getpid)[driver], signal.SIGKILL)
@@ -249,7 +257,8 @@ def test_over_tls_until_the_scheduler_is_lost(job, uninterrupted, cli, tmp_path)
         with held(job, "lost", *flags, environment=ours) as process:
             kill(cluster.scheduler)
             assert_failed(ended(process), "scheduler was lost")
-    assert cli("show", "lost", "--json").json["samples"] > 0
+    left = cli("show", "lost", "--json").json
+    assert left["samples"] > 0 and "scheduler was lost" in left["error"]
 
 
 def test_a_local_dashboard_stays_open_on_loopback(job, uninterrupted, tmp_path):
@@ -262,5 +271,6 @@ def test_a_local_dashboard_stays_open_on_loopback(job, uninterrupted, tmp_path):
         family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]
         sockets = [socket for member in family for socket in member.net_connections()]
         assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
-        process.send_signal(signal.SIGINT)
+        os.killpg(process.pid, signal.SIGINT)  # as a terminal does
         assert process.wait(60) == 0
+        assert "Traceback" not in process.stderr.read()
