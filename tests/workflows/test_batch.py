@@ -86,7 +86,7 @@ def test_a_bad_sample_is_recorded_and_the_rest_go_on(job, cli):
     errors = {entry["sample"]: entry["error"] for entry in result.json["failed"]}
     assert (result.code, result.json["samples"]) == (1, SAMPLES - 1)
     assert list(errors) == ["000.npz", "gone.npy", "wrong shape.npy"]
-    assert "truncated" in errors["000.npz"] and "{1,4,8,8}" in errors["wrong shape.npy"]
+    assert "damaged" in errors["000.npz"] and "{1,4,8,8}" in errors["wrong shape.npy"]
     assert "wrong shape.npy: The input" in cli("show", "run").out
 
 
