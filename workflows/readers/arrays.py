@@ -39,7 +39,7 @@ def _read_file(path: Path, input_names: Sequence[str]) -> Array | dict[str, Arra
 
 
 def _read_argument(argument: str, input_names: Sequence[str]) -> dict[str, Array]:
-    name, file = _name_and_file(argument, input_names)
+    name, file = name_and_file(argument, input_names)
     try:
         content = _read_file(Path(file).expanduser(), input_names)
     except OSError as error:
@@ -61,7 +61,7 @@ def _read_argument(argument: str, input_names: Sequence[str]) -> dict[str, Array
     return {input_names[0] if name is None else name: content}
 
 
-def _name_and_file(argument: str, input_names: Sequence[str]) -> tuple[str | None, str]:
+def name_and_file(argument: str, input_names: Sequence[str]) -> tuple[str | None, str]:
     """Both a name and a path may contain "=", so the known names and existing files decide."""
     for name in sorted(input_names, key=len, reverse=True):
         if argument.startswith(f"{name}="):

@@ -16,7 +16,7 @@ from tensortap.pipeline.errors import RunFailed, UserError, listing
 from tensortap.pipeline.graph import Input
 from tensortap.pipeline.locations import located, reaching, read_bytes, zarr_store
 from tensortap.pipeline.lods import levels_among
-from tensortap.workflows.readers.arrays import _name_and_file, read_inputs
+from tensortap.workflows.readers.arrays import name_and_file, read_inputs
 from tensortap.workflows.readers.numpy_files import parse_arrays
 from tensortap.workflows.readers.preprocessing import Preprocessing, is_image, takes_images
 
@@ -45,7 +45,7 @@ class SampleReader:
         arguments = list(arguments)
         parts = [read_inputs([typed for typed in arguments if not is_image(typed)], names)]
         for typed in filter(is_image, arguments):
-            name, file = _name_and_file(typed, names)
+            name, file = name_and_file(typed, names)
             parts.append(self._image(located(file), name))
         if sample is not None:
             parts.append(self.read(located(sample)))
