@@ -69,6 +69,11 @@ class Run:
             raise UserError(f"The run has no tensor {name!r}.{did_you_mean(name, rows)}")
         return rows[name]
 
+    def _repr_html_(self) -> str:
+        from tensortap.workflows.report.html import notebook_html  # only a notebook needs Jinja
+
+        return notebook_html(self._summary)
+
     def __repr__(self) -> str:
         summary = self._summary
         return f"<Run of {summary.model} in {summary.precision}: {len(summary.tensors)} tensors>"

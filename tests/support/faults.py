@@ -12,7 +12,7 @@ def scalars(**values):
 
 def named(op, inputs, output, **attributes):
     """A node with the name of its output."""
-    return node(op, inputs, output, name=output, **attributes)
+    return node(op, inputs, [output], name=output, **attributes)
 
 
 def overflow(x, y):

@@ -4,7 +4,7 @@ import math
 import shlex
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from rich.text import Text
@@ -14,7 +14,7 @@ from tensortap.pipeline.strict_json import decode_number
 from tensortap.workflows.render.columns import Column, lay_out
 from tensortap.workflows.render.text import printable
 
-Entry = dict[str, Any]
+Entry = Mapping[str, Any]
 T = TypeVar("T")
 
 _MOST_OUTPUTS = 4

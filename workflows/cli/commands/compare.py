@@ -20,6 +20,10 @@ def compare(
         typer.Option(metavar="DB", help="Where a tensor diverges. Default: suits the precision."),
     ] = None,
     every_row: Annotated[bool, typer.Option("--all", help="List every tensor.")] = False,
+    html: Annotated[
+        str | None, typer.Option(metavar="FILE.html", help="Write a page with plots too.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that page.")] = False,
     json: options.Json = False,
 ) -> None:
     """Find where two runs part. Exits with 1 if they do.
@@ -32,7 +36,13 @@ def compare(
     from tensortap.workflows.compare import compare as compare_runs
     from tensortap.workflows.render.comparison import comparison_text
 
+    if html is not None:
+        from tensortap.workflows.report.publish import destination, report
+
+        destination(html, overwrite)
     comparison = compare_runs(reference, other, min_snr=min_snr)
+    if html is not None:
+        report(comparison, html, overwrite=overwrite)
     if json:
         sys.stdout.write(as_json(comparison.to_dict()))
     else:

@@ -1,0 +1,33 @@
+"""`tensortap report`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from tensortap.workflows.cli import options
+from tensortap.workflows.render.text import as_json, printable
+
+
+def report(
+    store: options.RunArgument,
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="FILE.html",
+            help="The page to write. FILE.json gives an overlay for Model Explorer.",
+        ),
+    ],
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
+    json: options.Json = False,
+) -> None:
+    """Write a profile, diagnosis, batch or TransData analysis as one page with plots.
+
+    Example: tensortap report run.zarr -o run.html
+    """
+    from tensortap.workflows.report.publish import report as write_report
+
+    result = write_report(store, output, overwrite=overwrite).to_dict()
+    sys.stdout.write(as_json(result) if json else f"{printable(result['headline'])}\n")

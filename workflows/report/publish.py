@@ -1,0 +1,126 @@
+"""Writes a run's report to a file."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.locations import is_url, write_bytes
+from tensortap.pipeline.store import read_kind, read_summary, store_location
+from tensortap.workflows.batching.result import Batch, open_batch
+from tensortap.workflows.compare import Comparison
+from tensortap.workflows.diagnose import Diagnosis
+from tensortap.workflows.render.text import as_json
+from tensortap.workflows.report.batch import batch_entries, batch_page
+from tensortap.workflows.report.comparison import comparison_entries, comparison_page
+from tensortap.workflows.report.conversions import transdata_page
+from tensortap.workflows.report.diagnosis import diagnosis_entries, diagnosis_page
+from tensortap.workflows.report.html import page_html
+from tensortap.workflows.report.overlay import overlay
+from tensortap.workflows.report.page import Page
+from tensortap.workflows.report.profile import profile_entries, profile_page
+from tensortap.workflows.report.table import PEAK, SNR
+from tensortap.workflows.run import Run, open_run
+from tensortap.workflows.transdata import TransData, open_transdata
+
+Result: TypeAlias = Run | Diagnosis | Batch | TransData | Comparison
+
+_log = logging.getLogger(__name__)
+_OVERLAY = ".json"
+
+
+class Report:
+    """The file that `report` wrote."""
+
+    def __init__(self, path: Path, headline: str) -> None:
+        self._path, self._headline = path, headline
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `tensortap report --json` prints."""
+        return {"path": str(self._path), "headline": self._headline}
+
+    def __repr__(self) -> str:
+        return f"<Report in {self._path}>"
+
+
+def report(
+    run: str | os.PathLike[str] | Result, output: str | os.PathLike[str], *, overwrite: bool = False
+) -> Report:
+    """Write one page that works offline or, to a `.json` file, an overlay for Model Explorer.
+
+    `run` is a store, or the result of a profile, `diagnose`, `batch`, `transdata` or `compare`.
+    """
+    path = destination(output, overwrite)
+    if not isinstance(run, str | os.PathLike):
+        return _write(run, path)
+    location = store_location(run)
+    try:
+        return _write(_opened(location), path)
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UserError(f"{location} has a damaged summary. Make it again.") from error
+
+
+def destination(output: str | os.PathLike[str], overwrite: bool) -> Path:
+    """Refuse, before any work, a file that could not be written or must not be replaced."""
+    path = Path(output).expanduser()
+    if is_url(os.fspath(output)) or path.suffix.lower() not in (".html", ".htm", _OVERLAY):
+        raise UserError(
+            f"{output} must be a local file that ends in .html, or in .json for Model Explorer."
+        )
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise UserError(f"{path} cannot be written: {path.parent} is not a writable folder.")
+    if path.is_dir() or path.name == "zarr.json":
+        raise UserError(f"{path} is a folder, or part of a store. Give the report another name.")
+    if path.exists() and not overwrite:
+        raise UserError(f"{path} exists. Pass --overwrite to replace it.")
+    return path
+
+
+def _opened(location: str) -> Result:
+    match read_kind(location):
+        case "diagnosis":
+            return Diagnosis(read_summary(location, "diagnosis"))
+        case "batch":
+            return open_batch(location)
+        case "transdata":
+            return open_transdata(location)
+    return open_run(location)
+
+
+def _write(result: Result, path: Path) -> Report:
+    page = _page(result)
+    is_overlay = path.suffix.lower() == _OVERLAY
+    write_bytes(str(path), (as_json(_overlay(result)) if is_overlay else page_html(page)).encode())
+    _log.info(f"The {'overlay' if is_overlay else 'report'} is in {path}")
+    return Report(path, page.verdict.sentence)
+
+
+def _page(result: Result) -> Page:
+    match result:
+        case Run():
+            return profile_page(result._summary, result.store)
+        case Diagnosis():
+            return diagnosis_page(result.to_dict())
+        case Batch():
+            return batch_page(result.to_dict())
+        case TransData():
+            return transdata_page(result._summary)
+        case Comparison():
+            return comparison_page(result)
+    raise UserError(f"A {type(result).__name__} has no report. Give a store, or a run's result.")
+
+
+def _overlay(result: Result) -> dict[str, Any]:
+    match result:
+        case Run():
+            return overlay(profile_entries(result._summary), PEAK, higher_is_worse=True)
+        case Diagnosis():
+            return overlay(diagnosis_entries(result.to_dict()), SNR, higher_is_worse=False)
+        case Comparison():
+            return overlay(comparison_entries(result), SNR, higher_is_worse=False)
+        case Batch() if "tensors" in (summary := result.to_dict()):
+            return overlay(batch_entries(summary), PEAK, higher_is_worse=True)
+        case Batch():
+            raise UserError(f"An overlay is of one model. Give one job: {result.store}/jobs/NAME.")
+    raise UserError("A TransData analysis has no tensors to overlay. Give -o FILE.html.")
