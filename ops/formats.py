@@ -13,7 +13,7 @@ _FP16_MAX = np.float32(np.finfo(np.float16).max)
 _BF16_MAX = np.float32(ml_dtypes.finfo(BFLOAT16).max)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Format:
     name: str
     dtype: DType

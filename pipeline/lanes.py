@@ -54,6 +54,7 @@ class Lane:
     def read(self, layer: str, read: Read) -> Array:
         rounding = self._rounding(layer, read)
         if read.name not in self.held:
+            assert read.block is not None, "a weight's shape is always known"
             return read_weight(self.sources[read.name], read.block, rounding)
         lane = 0 if self.precision.local and not read.own else self.number
         value = gather(self.held[read.name], read.block, lane)

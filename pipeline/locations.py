@@ -5,12 +5,14 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import fsspec
-from zarr.storage import FsspecStore
 
 from tensortap.pipeline.errors import RunFailed, UserError
+
+if TYPE_CHECKING:
+    from zarr.storage import FsspecStore
 
 # Other processes write to the same store, so no listing may be remembered.
 _S3_OPTIONS = {"use_listings_cache": False, "config_kwargs": {"retries": {"max_attempts": 2}}}
@@ -38,8 +40,10 @@ def filesystem(location: str) -> Any:
     return fsspec.filesystem("s3", **_S3_OPTIONS) if is_url(location) else fsspec.filesystem("file")
 
 
-def zarr_store(location: str) -> FsspecStore | Path:
+def zarr_store(location: str) -> "FsspecStore | Path":
     """What zarr's functions take as their store."""
+    from zarr.storage import FsspecStore
+
     return FsspecStore.from_url(location, _S3_OPTIONS) if is_url(location) else Path(location)
 
 
@@ -81,11 +85,11 @@ def read_bytes(location: str) -> bytes:
         return bytes(filesystem(location).cat_file(location))
 
 
-def write_bytes(location: str, content: bytes) -> None:
+def write_bytes(location: str, content: bytes | memoryview) -> None:
     """A reader finds all of it or none, even if the writer is killed."""
     if is_url(location):
         with reaching(location):
-            filesystem(location).pipe_file(location, content)
+            filesystem(location).pipe_file(location, bytes(content))
         return
     path = Path(location)
     partial = path.with_name(f"{uuid.uuid4().hex}.partial")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic
 
-from dask.task_spec import List, Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from tensortap.pipeline.homes import Home
@@ -95,7 +95,7 @@ class _Lowering(Generic[R]):
         }
         taps = {name: self.taps[name] for name in written if name in self.taps}
         homes: dict[str, Home | None] = {name: Home() for name in written if name in self.gathered}
-        calls = [self._arguments(_Block(p, self.precisions, taps, homes)) for p in programs]
+        calls = [self._arguments(program, taps, homes) for program in programs]
         keys = self._add(_label(number, programs[0]), _run_block, calls)
         self.groups[-1] = replace(
             self.groups[-1], priority=-number, annotations=annotations, spread=True, quick=False
@@ -122,15 +122,18 @@ class _Lowering(Generic[R]):
         call = (name, *map(TaskRef, self.holders[name]))
         return self._add(f"output-{len(self.groups)}", _pick_pieces, [call])[0]
 
-    def _arguments(self, block: "_Block[R]") -> tuple[Any, ...]:
-        program = block.program
-        sources = List(*(self.sources[name] for name in program.weights + program.inputs))
+    def _arguments(
+        self, program: Program, taps: dict[str, Tap[R]], homes: dict[str, Home | None]
+    ) -> tuple[Any, ...]:
+        sources = {name: self.sources[name] for name in program.weights + program.inputs}
+        sent = [source for source in sources.values() if isinstance(source, TaskRef)]
+        carried = {n: None if isinstance(x, TaskRef) else x for n, x in sources.items()}
         holders = (
             TaskRef(self.holders[name][number])
             for name, numbers in program.imports.items()
             for number in numbers
         )
-        return (block, sources, *holders)
+        return (_Block(program, self.precisions, taps, homes, carried), *sent, *holders)
 
     def _add(
         self, label: str, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]
@@ -158,15 +161,17 @@ class _Block(Generic[R]):
     precisions: tuple[Precision, ...]
     taps: dict[str, Tap[R]]
     homes: dict[str, Home | None]
+    sources: dict[str, Source | None]
 
 
-def _run_block(block: _Block[R], sources: list[Source], *holders: Outcome[R]) -> Outcome[R]:
-    program, remaining = block.program, iter(holders)
+def _run_block(block: _Block[R], *arguments: Any) -> Outcome[R]:
+    """The arguments are the sources that the block does not carry, then its imports' holders."""
+    program, remaining = block.program, iter(arguments)
+    named = {name: source or next(remaining) for name, source in block.sources.items()}
     imports = {
         name: [next(remaining).exports[name] for _ in numbers]
         for name, numbers in program.imports.items()
     }
-    named = dict(zip(program.weights + program.inputs, sources, strict=True))
     return run_program(program, block.precisions, block.taps, named, imports, block.homes)
 
 

@@ -1,5 +1,6 @@
 """Weights and inputs, as sources that a task reads by slice on the worker where it runs."""
 
+import functools
 import threading
 import uuid
 from collections.abc import Callable
@@ -18,11 +19,14 @@ from tensortap.pipeline.precision import Rounding
 # Arrays up to this size are known to the planner, and travel inside tasks.
 SMALL_VALUES = 1024
 _CACHE_BYTES = 512 << 20
+_SMALL_WEIGHTS_KEPT = 8192
 _MAPPED_BYTES = 64 << 20  # a larger block stays in its file, where the system can page it out
 
 
 class Source(Protocol):
     """Hashable, and equal only to a source with the same values."""
+
+    def __hash__(self) -> int: ...
 
     @property
     def type(self) -> TensorType: ...
@@ -105,15 +109,24 @@ def small_value(source: Source) -> Array | None:
     return read_whole(source) if source.type.size <= SMALL_VALUES else None
 
 
-@cachetools.cached(
-    cachetools.LRUCache(_CACHE_BYTES, getsizeof=lambda array: max(array.nbytes, 1024)),
-    lock=threading.Lock(),
-)
 def read_weight(source: Source, block: Block, rounding: Rounding | None) -> Array:
-    """A block of a weight as kernels take it, from this process's bounded cache."""
+    """A block of a weight as kernels take it, from this process's bounded caches."""
+    small = isinstance(source, MemorySource) and source.array.size <= SMALL_VALUES
+    return (_small_weights if small else _weights)(source, block, rounding)
+
+
+def _prepared(source: Source, block: Block, rounding: Rounding | None) -> Array:
     values = source.read(block)
-    in_place = values.nbytes > _MAPPED_BYTES  # kernels take strided arrays too
-    values = np.asarray(values, compute_dtype(source.type.dtype), order="K" if in_place else "C")
+    mapped = values.nbytes > _MAPPED_BYTES  # kernels take strided arrays too
+    values = np.asarray(values, compute_dtype(source.type.dtype), order="K" if mapped else "C")
     weight = values.view() if rounding is None else rounding.in_place(values.copy())
     weight.flags.writeable = False
     return weight
+
+
+# Most reads are of scalars and per-channel vectors, for which a bound by count is far quicker.
+_small_weights = functools.lru_cache(_SMALL_WEIGHTS_KEPT)(_prepared)
+_weights = cachetools.cached(
+    cachetools.LRUCache(_CACHE_BYTES, getsizeof=lambda array: max(array.nbytes, 1024)),
+    lock=threading.Lock(),
+)(_prepared)

@@ -6,13 +6,12 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
-import zarr
 
-from tensortap.ops.blocks import Block
-from tensortap.ops.tensors import FLOAT32, Array, DType, Shape
+from tensortap.ops.tensors import Array, Shape
+from tensortap.pipeline.array_writer import ArrayWriter
 from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.pipeline.locations import (
     exists,
@@ -26,6 +25,9 @@ from tensortap.pipeline.locations import (
     zarr_store,
 )
 
+if TYPE_CHECKING:
+    import zarr
+
 Kind = Literal["profile", "diagnosis", "transdata", "batch"]
 
 FORMAT_VERSION = 1
@@ -34,8 +36,6 @@ _MARK = "tensortap"
 _METADATA = "zarr.json"
 _TENSORS = "tensors"
 SHARDS, JOBS = "shards", "jobs"  # the folders of a batch
-# Every chunk is written, zeros too, so that a missing one can be told from a block of zeros.
-_ARRAY_CONFIG: Any = {"write_empty_chunks": True}
 
 
 def store_location(place: str | os.PathLike[str]) -> str:
@@ -92,39 +92,6 @@ def write_attributes(group: str, attributes: dict[str, Any]) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class ArrayWriter:
-    """Writes the blocks of one tensor, each as its own chunk. Writing one again is harmless."""
-
-    location: str
-    path: str
-    name: str
-    array: "zarr.Array[Any] | None" = None
-
-    def created(self, first: Block, dtype: DType) -> Self:
-        """Create the array. Only one task, or the client, may do so."""
-        with reaching(self.location):
-            array = zarr.create_array(
-                zarr_store(self.location),
-                name=self.path,
-                shape=first.extent,
-                chunks=tuple(max(length, 1) for length in first.shape),
-                dtype=_storable(dtype),
-                compressors=None,
-                attributes={"name": self.name, "dtype": dtype.name},
-                overwrite=True,
-                config=_ARRAY_CONFIG,
-            )
-        return type(self)(self.location, self.path, self.name, array)
-
-    def write(self, block: Block, values: Array, dtype: DType) -> None:
-        if self.array is None:
-            self.created(block, dtype).write(block, values, dtype)
-        elif block.size:
-            with reaching(self.location):
-                self.array[block.index] = values.astype(self.array.dtype, copy=False)
-
-
-@dataclass(frozen=True, slots=True)
 class StoreWriter:
     location: str
     kind: Kind
@@ -137,8 +104,11 @@ class StoreWriter:
         writer._clear()
         return writer
 
-    def array_writer(self, row: int, name: str) -> ArrayWriter:
-        return ArrayWriter(self.location, f"{_TENSORS}/{row:05d}", name)
+    def begin_tensors(self) -> None:
+        write_attributes(f"{self.location}/{_TENSORS}", {})
+
+    def array_writer(self, row: int, name: str, chunks: Shape | None = None) -> ArrayWriter:
+        return ArrayWriter(self.location, f"{_TENSORS}/{row:05d}", name, chunks)
 
     def finish(self, summary: dict[str, Any]) -> None:
         self.mark({"summary": summary})
@@ -188,6 +158,8 @@ def read_summary(location: str, kind: Kind = "profile") -> dict[str, Any]:
 
 def open_array(location: str, path: str, shape: Shape) -> "zarr.Array[Any]":
     """A stored tensor, to be read by slices. A missing chunk would read as zeros, so is refused."""
+    import zarr  # slow to import, and only reading needs it
+
     with reaching(location):
         try:
             array = zarr.open_array(zarr_store(location), path=path, mode="r")
@@ -229,8 +201,3 @@ def read_mark(location: str) -> dict[str, Any]:
 def _find_mark(location: str) -> dict[str, Any] | None:
     mark = read_attributes(location).get(_MARK)
     return mark if isinstance(mark, dict) else None
-
-
-def _storable(dtype: DType) -> DType:
-    """Zarr has no bfloat16 or narrower formats; float32 holds each of their values exactly."""
-    return np.dtype(dtype.str) if dtype.isbuiltin == 1 else FLOAT32

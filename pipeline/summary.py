@@ -1,11 +1,13 @@
 """The precision summary: a row for each layer's output, and the memory plan's totals."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+from tensortap.ops.tensors import FLOAT32, DType
 from tensortap.pipeline.graph import Layer
 from tensortap.pipeline.interpreter import Findings
 from tensortap.pipeline.plan import Plan
@@ -21,7 +23,7 @@ _FIGURES = ("mean", "std", "ave_grow_rate", "min", "max")
 _LITE_TYPES = {"float32": "float", "float64": "double"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # a frozen one takes five times as long to make
 class Row:
     """The fields are the JSON keys. The defaults are those of an output that nothing writes."""
 
@@ -142,9 +144,19 @@ def _rows(layer: Layer, plan: Plan, findings: Findings[TensorRecord]) -> list[Ro
 
 
 def _place(record: TensorRecord | None) -> str:
+    return _host_place(record.type.dtype if record else FLOAT32)
+
+
+@functools.cache
+def _host_place(dtype: DType) -> str:
     """Paddle-Lite's target/precision/layout."""
-    dtype = record.type.dtype.name if record else "float32"
-    return f"host/{_LITE_TYPES.get(dtype, f'{dtype}_t' if 'int' in dtype else dtype)}/NCHW"
+    name = dtype.name
+    return f"host/{_LITE_TYPES.get(name, f'{name}_t' if 'int' in name else name)}/NCHW"
+
+
+@functools.cache
+def _name(dtype: DType) -> str:
+    return dtype.name  # NumPy works this out anew each time
 
 
 def _measured(record: TensorRecord) -> dict[str, Any]:
@@ -154,7 +166,7 @@ def _measured(record: TensorRecord) -> dict[str, Any]:
     return {
         "unused": False,
         "shape": record.type.shape,
-        "dtype": record.type.dtype.name,
+        "dtype": _name(record.type.dtype),
         "bytes": record.type.nbytes,
         "blocks": record.blocks,
         "mean": statistics.mean,

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import Array, DType, TensorType
+from tensortap.pipeline.array_writer import ArrayWriter
 from tensortap.pipeline.lods import offsets_of
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.plan import Plan
-from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.sources import read_whole
 from tensortap.pipeline.statistics import Statistics
-from tensortap.pipeline.store import ArrayWriter, StoreWriter
+from tensortap.pipeline.store import StoreWriter
 
 
 class TensorRecord(NamedTuple):
@@ -24,7 +24,9 @@ class TensorRecord(NamedTuple):
     def merge(self, following: "TensorRecord") -> "TensorRecord":
         """In a loop, the type and the dump are those of the last trip."""
         statistics = self.statistics.merge(following.statistics)
-        return following._replace(statistics=statistics, blocks=self.blocks + following.blocks)
+        return TensorRecord(
+            following.type, statistics, following.path, self.blocks + following.blocks
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,19 +42,16 @@ class ProfileTap:
         return TensorRecord(kind, statistics, self.dump.path)
 
 
-def dump_taps(
-    plan: Plan, precision: Precision, store: StoreWriter, names: Collection[str]
-) -> dict[str, ProfileTap]:
-    """An array with several blocks is created here, so that no two tasks race to create it."""
-    rows = _array_numbers(plan, names)
-    taps = {}
+def dump_taps(plan: Plan, store: StoreWriter, names: Collection[str]) -> dict[str, ProfileTap]:
+    rows, taps = _array_numbers(plan, names), {}
+    store.begin_tensors()
     for first, *others in plan.stages:
-        for layer, write in first.writes():
+        for _, write in first.writes():
             if write.name in rows:
-                writer = store.array_writer(rows[write.name], write.name)
-                if others and write.block:
-                    writer = writer.created(write.block, write.stored_type(layer, precision))
-                taps[write.name] = ProfileTap(writer)
+                chunks = write.block.shape if others and write.block else None
+                taps[write.name] = ProfileTap(
+                    store.array_writer(rows[write.name], write.name, chunks)
+                )
     return taps
 
 

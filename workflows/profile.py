@@ -117,7 +117,7 @@ class Profiler:
             store = StoreWriter.begin(location)
             try:
                 self._executor.check_reaches(location)
-                taps = dump_taps(plan, self._precision, store, dumped)
+                taps = dump_taps(plan, store, dumped)
                 summary, outputs, records = self._profile(plan, feeds, taps)
                 lods = dump_offsets(plan, store, dumped, feeds, records)
             except UserError:

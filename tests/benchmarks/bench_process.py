@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tests.benchmarks.harness import THREADS, interleaved, print_table
 from tests.support.commands import PROGRAM, peak_bytes
-from tests.support.outside import real_model
+from tests.support.outside import polygraphy, real_model
 
 
 def process(*command):
@@ -19,7 +19,7 @@ def main():
     profile = ["profile", model, "--shape", "x=1,3,640,640", "--threads", THREADS]
     with tempfile.TemporaryDirectory() as folder:
         dump = [*profile, "--dump", "-o", Path(folder, "run.zarr"), "--overwrite"]
-        peer = [Path(sys.executable).with_name("polygraphy"), "run", model, "--onnxrt"]
+        peer = [*polygraphy(), "run", model, "--onnxrt"]
         peer += ["--input-shapes", "x:[1,3,640,640]", "--onnx-outputs", "mark", "all"]
         peer += ["--save-outputs", Path(folder, "out.json")]
         dumps = interleaved({"ours": process(*PROGRAM, *dump), "peer": process(*peer)}, rounds=3)

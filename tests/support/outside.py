@@ -70,6 +70,13 @@ def paddle_model(name):
     return data_file(f"paddle/{name}")
 
 
+def polygraphy():
+    """The command that runs Polygraphy, straight from its wheel."""
+    folder = wheel_file("polygraphy==0.53.6", "polygraphy").parent
+    program = "import sys; sys.path.insert(0, sys.argv.pop(1)); from polygraphy.tools import main"
+    return [sys.executable, "-c", f"{program}; sys.exit(main())", folder]
+
+
 def wheel_file(requirement, member):
     folder = CACHE / requirement
     if not folder.exists():

@@ -1,0 +1,56 @@
+"""Writes a tensor as an uncompressed Zarr v3 array, a chunk for each block.
+
+The files are written directly. A chunk is only its values' bytes, and zarr's own path costs
+milliseconds for each one, which over a model's hundreds of tensors is most of a dump's time.
+"""
+
+import json
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensortap.ops.blocks import Block
+from tensortap.ops.buffers import contiguous
+from tensortap.ops.tensors import FLOAT32, Array, DType, Shape
+from tensortap.pipeline.locations import write_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayWriter:
+    """`chunks` is the first block's shape, or None for a tensor in one block.
+
+    Each file has one writer, and writing it again is harmless.
+    """
+
+    location: str
+    path: str
+    name: str
+    chunks: Shape | None = None
+
+    def write(self, block: Block, values: Array, dtype: DType) -> None:
+        folder = f"{self.location}/{self.path}"
+        chunks = self.chunks or tuple(max(length, 1) for length in block.shape)
+        # Zarr has no bfloat16 or narrower formats; float32 holds each of their values exactly.
+        stored = (dtype if dtype.isbuiltin == 1 else FLOAT32).newbyteorder("<")
+        if block.offset == 0:
+            write_bytes(f"{folder}/zarr.json", self._metadata(block.extent, chunks, stored, dtype))
+        if values.size:
+            place = (str(start // n) for (start, _), n in zip(block.spans, chunks, strict=True))
+            if values.shape != chunks:  # the last block is shorter, and a chunk never is
+                values = np.pad(values, [(0, n) for n in np.subtract(chunks, values.shape)])
+            content = contiguous(values, stored).reshape(-1).view(np.uint8)
+            write_bytes(f"{folder}/{'/'.join(['c', *place])}", content.data)
+
+    def _metadata(self, shape: Shape, chunks: Shape, stored: DType, dtype: DType) -> bytes:
+        metadata = {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": shape,
+            "data_type": stored.name,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "fill_value": {"b": False, "c": [0, 0]}.get(stored.kind, 0),
+            "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+            "attributes": {"name": self.name, "dtype": dtype.name},
+        }
+        return json.dumps(metadata).encode()
