@@ -5,7 +5,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 .PHONY: demo test lint bench
 
 demo: .venv/installed
-	@$(BIN)/tensortap profile example:segmenter --precision fp16
+	@$(BIN)/tensortap profile example:segmenter --target ascend310 --fill random
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)

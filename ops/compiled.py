@@ -1,6 +1,7 @@
 """How loops are compiled: without the GIL, cached on disk, and with NaN and infinity intact."""
 
 import logging
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -13,6 +14,9 @@ from tensortap.ops.buffers import contiguous
 from tensortap.ops.tensors import Array
 
 Loop = TypeVar("Loop", bound=Callable[..., Any])
+
+# A thread's own time leaves out its waits for the GIL or a core. Windows counts it too coarsely.
+_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 
 
 class _CompilingNote(event.Listener):
@@ -36,13 +40,13 @@ class _CompilerTime(threading.local, event.Listener):
 
     def on_start(self, started: event.Event) -> None:
         if not self.depth:
-            self.started = time.perf_counter()
+            self.started = _clock()
         self.depth += 1
 
     def on_end(self, ended: event.Event) -> None:
         self.depth -= 1
         if not self.depth:
-            self.seconds += time.perf_counter() - self.started
+            self.seconds += _clock() - self.started
 
 
 _COMPILER_TIME = _CompilerTime()
@@ -52,7 +56,7 @@ event.register("numba:compiler_lock", _COMPILER_TIME)
 
 def kernel_clock() -> float:
     """Seconds on a clock that stops while this thread waits for Numba."""
-    return time.perf_counter() - _COMPILER_TIME.seconds
+    return _clock() - _COMPILER_TIME.seconds
 
 
 def _compiler(*fastmath: str) -> Callable[[Loop], Loop]:
