@@ -27,6 +27,7 @@ from tensortap.workflows.report.table import (
     whole,
 )
 
+_DEGRADED_DB = 20  # as `diagnose` judges by default
 _HEADROOM, _OUTPUT_SNR = Field("Headroom", "headroom", times), SNR._replace(key="output_snr_db")
 _NON_FINITE = Field("Non-finite", "non_finite_samples", if_any)
 _FIELDS = (STEP, NAME, OP, *STATISTICS, _HEADROOM, SNR, _NON_FINITE, FLAG)
@@ -101,6 +102,8 @@ def _verdict(summary: Entry) -> Verdict:
     finite = f"{subject} has no NaN or infinity on {samples}"
     if decode_number(summary["headroom"]) < 1:
         return Verdict("bad", f"{finite}, but {summary['tightest']} overflows{ending}")
+    if (snr := decode_number(summary["output_snr_db"])) < _DEGRADED_DB:
+        return Verdict("warn", f"{finite}, but an output falls to {tenths(snr)} dB{ending}")
     return Verdict("good" if ending == "." else "warn", f"{finite}{ending}")
 
 

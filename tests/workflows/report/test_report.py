@@ -18,6 +18,7 @@ from tensortap import Profiler, UserError, open_run
 from tensortap.ops.formats import FP16
 from tensortap.pipeline.store import read_summary, write_summary
 from tensortap.workflows.diagnose import diagnose
+from tensortap.workflows.report.batch import batch_page
 from tensortap.workflows.report.costs import live_bytes
 from tensortap.workflows.report.diagnosis import diagnosis_page
 from tensortap.workflows.report.histograms import Histogram
@@ -50,6 +51,29 @@ def test_a_report_opens_with_its_verdict(kind, stores, cli, tmp_path):
     result = cli("report", stores / kind, "-o", "page.html", "--json")
     assert result.json == {"path": "page.html", "headline": HEADLINES[kind]}
     assert texts(tmp_path / "page.html", "h1") == [HEADLINES[kind]]
+
+
+def test_a_finite_batch_with_a_poor_output_is_not_called_good(stores):
+    finite = {"non_finite_samples": 0, "headroom": 2, "failed": []}
+    summary = read_summary(str(stores / "batch"), "batch") | finite
+    assert batch_page(summary | {"output_snr_db": 60}).verdict.tone == "good"
+    tone, sentence = batch_page(summary | {"output_snr_db": 3}).verdict
+    assert (tone, sentence.rpartition(", ")[2]) == ("warn", "but an output falls to 3.0 dB.")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(["show", kind] for kind in ("profile", "batch", "transdata")),
+        *(["show", "profile", "--format", form] for form in ("lite", "csv")),
+        ["compare", "reference", "profile", "--all"],
+    ],
+)
+def test_names_stay_text_in_a_terminal_too(command, stores, cli, monkeypatch):
+    monkeypatch.chdir(stores)
+    printed = cli(*command).out
+    assert "\x1b" not in printed
+    assert "$$x^2$$" in printed
 
 
 def test_a_fresh_run_on_a_device_target_has_every_section_but_histograms(tmp_path):
