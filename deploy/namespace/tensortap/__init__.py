@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tensortap.workflows.operators import OperatorList, list_ops
     from tensortap.workflows.preload import Preloaded, preload
     from tensortap.workflows.profile import Profiler
+    from tensortap.workflows.report.publish import Report, report
     from tensortap.workflows.run import Run, open_run
     from tensortap.workflows.transdata import TransData, transdata
 
@@ -28,6 +29,7 @@ __all__ = [
     "OperatorList",
     "Preloaded",
     "Profiler",
+    "Report",
     "Run",
     "RunFailed",
     "TransData",
@@ -41,6 +43,7 @@ __all__ = [
     "open_run",
     "preload",
     "register_op",
+    "report",
     "transdata",
 ]
 
@@ -63,6 +66,8 @@ _HOMES = {
     "Preloaded": "workflows.preload",
     "preload": "workflows.preload",
     "Profiler": "workflows.profile",
+    "Report": "workflows.report.publish",
+    "report": "workflows.report.publish",
     "Run": "workflows.run",
     "open_run": "workflows.run",
     "TransData": "workflows.transdata",
