@@ -1,26 +1,23 @@
 """One vision operator on files, block by block."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from tensortap.ops.kernels.vision import VISION_OPS
 from tensortap.ops.tensors import TensorType
 from tensortap.pipeline.errors import UserError, did_you_mean
 from tensortap.pipeline.streaming import Operation, stream
 from tensortap.pipeline.trials import described
+from tensortap.workflows.arguments import Place, checked_blocks, several
 from tensortap.workflows.destinations import check_destination, destination
-from tensortap.workflows.limits import checked_blocks
 from tensortap.workflows.placement import open_executor
 from tensortap.workflows.readers.operands import Operand, open_operand
 
 if TYPE_CHECKING:
     from distributed import Client
-
-Place: TypeAlias = str | os.PathLike[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,9 +85,9 @@ def _known(op: str) -> str:
 
 
 def _paths(given: Place | Sequence[Place]) -> list[Path]:
-    places = [given] if isinstance(given, str | os.PathLike) else given
+    places = several(given)
     for place in places:
-        if "://" in os.fspath(place):
+        if "://" in place:
             raise UserError(f"{place} is a URL. `apply` takes paths.")
     return [Path(place).expanduser().absolute() for place in places]
 

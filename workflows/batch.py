@@ -3,11 +3,11 @@
 from contextlib import closing
 from typing import TYPE_CHECKING, Unpack
 
+from tensortap.workflows.arguments import Place
 from tensortap.workflows.batching.result import Batch
 from tensortap.workflows.batching.settings import Options
-from tensortap.workflows.batching.submission import Place, Submission, check_detach
+from tensortap.workflows.batching.submission import Submission, check_detach
 from tensortap.workflows.placement import open_executor
-from tensortap.workflows.preload import warm_workers
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -36,7 +36,6 @@ def batch(
     """
     check_detach(detach, scheduler is not None or client is not None)
     submission = Submission(model, dataset, output, overwrite, options)
-    with closing(open_executor(threads, workers, scheduler, client, dashboard)) as executor:
-        if preload is not None:
-            warm_workers(preload, executor)
+    executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
+    with closing(executor):
         return submission.detach(executor) if detach else submission.run(executor)

@@ -8,9 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import ArrayLike
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tensortap.ops.tensors import Array, is_float
 from tensortap.pipeline.diagnosis.inquiry import Inquiry, output_rows, passes
@@ -26,12 +24,11 @@ from tensortap.pipeline.store import (
     store_location,
     write_summary,
 )
-from tensortap.workflows.feeds import resolve_feeds, without_results
-from tensortap.workflows.limits import checked_blocks, parse_size
+from tensortap.workflows.arguments import checked_blocks, parse_size, several
+from tensortap.workflows.inputs import ImageOptions, Inputs, given_arrays
 from tensortap.workflows.mend import destination, write_mended
 from tensortap.workflows.model import Model
 from tensortap.workflows.placement import open_executor
-from tensortap.workflows.readers.arrays import read_inputs
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -67,13 +64,14 @@ class Diagnosis:
 
 def diagnose(
     model: str | os.PathLike[str],
-    inputs: Mapping[str, ArrayLike] | str | Sequence[str] = (),
+    inputs: Inputs = None,
     *,
     precision: str | None = None,
     min_snr: float = 20.0,
     fix: str | os.PathLike[str] | None = None,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    sample: str | os.PathLike[str] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     fill: str = "ones",
     seed: int = 0,
@@ -87,6 +85,8 @@ def diagnose(
     dashboard: bool = False,
     scheduler: str | None = None,
     client: "Client | None" = None,
+    preload: str | os.PathLike[str] | None = None,
+    **images: Unpack[ImageOptions],
 ) -> Diagnosis:
     """Run a model in float32 and in low precision, and find the layers that spoil its outputs.
 
@@ -97,20 +97,19 @@ def diagnose(
     if not math.isfinite(min_snr):
         raise UserError(f"--min-snr must be a finite number of dB, not {min_snr}.")
     loaded = Model(model, target)
-    low = _low_precision(loaded, precision, overflow, _several(keep_fp32))
+    low = _low_precision(loaded, precision, overflow, several(keep_fp32))
     location = None if output is None else store_location(output)
     mended = None if fix is None else destination(fix, loaded, overwrite)
     if location is not None:
         check_writable(location, overwrite)
-    if not isinstance(inputs, Mapping):
-        inputs = read_inputs(_several(inputs), [given.name for given in loaded.graph.inputs])
-    inputs = without_results(loaded.graph, inputs)
-    feeds = resolve_feeds(loaded.graph.inputs, inputs, shapes or {}, fill, seed)
-    with closing(open_executor(threads, workers, scheduler, client, dashboard)) as executor:
+    given = given_arrays(loaded.graph, inputs, sample, images)
+    feeds = loaded.feeds(given, shapes, fill, seed)
+    executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
+    with closing(executor):
         parallelism = Parallelism(executor.thread_count(), blocks, limit and limit // LANES)
         bench = _Bench(feeds, executor, parallelism, min_snr)
         inquiry = bench.inquire(loaded, low)
-        warnings = list(_warnings(inquiry, [name for name in feeds if name not in inputs]))
+        warnings = list(_warnings(inquiry, [name for name in feeds if name not in given]))
         summary = {
             "format_version": FORMAT_VERSION,
             "model": loaded.name,
@@ -161,10 +160,6 @@ class _Bench:
             "fix": {"path": str(path), "verdict": verdict, "keep_fp32": inquiry.keep},
             "outputs_after": output_rows(outputs),
         }
-
-
-def _several(given: str | Iterable[str]) -> list[str]:
-    return [given] if isinstance(given, str) else list(given)
 
 
 def _low_precision(model: Model, name: str | None, overflow: str, keep: Sequence[str]) -> Precision:

@@ -2,7 +2,9 @@
 
 import functools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+
+from numpy.typing import ArrayLike
 
 from tensortap.ops.tensors import Array, TensorType
 from tensortap.pipeline.binding import bind_graph, kernels_of
@@ -13,6 +15,8 @@ from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan, make_plan
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.targets.table import find_target
+from tensortap.workflows.arguments import several
+from tensortap.workflows.feeds import resolve_feeds, without_results
 
 _PLANS_KEPT = 16
 
@@ -36,6 +40,17 @@ class Model:
         vars(self).update(state)
         self._plan = functools.lru_cache(_PLANS_KEPT)(self._make_plan)
 
+    def feeds(
+        self,
+        given: Mapping[str, ArrayLike],
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        fill: str = "ones",
+        seed: int = 0,
+    ) -> dict[str, Array]:
+        """An array for each input: checked where it is given, and filled where it is not."""
+        given = without_results(self.graph, given)
+        return resolve_feeds(self.graph.inputs, given, shapes or {}, fill, seed)
+
     def plan(
         self,
         feeds: Mapping[str, Array],
@@ -51,7 +66,7 @@ class Model:
         return self._plan(types, parallelism, placed_for)
 
     def precision(
-        self, name: str | None, overflow: str, keep_fp32: Iterable[str] = ()
+        self, name: str | None, overflow: str, keep_fp32: str | Iterable[str] = ()
     ) -> Precision:
         """A kept layer may be given by any layer that was fused into it, or by their outputs."""
         fused = {member: layer.name for layer in self.graph.layers for member in layer.names}
@@ -59,7 +74,7 @@ class Model:
         layers = {output: fused[layer.name] for layer in remaining for output in layer.outputs}
         layers |= fused
         keep = set[str]()
-        for given in keep_fp32:
+        for given in several(keep_fp32):
             if given not in layers:
                 raise UserError(f"The model has no layer {given!r}.{did_you_mean(given, layers)}")
             keep.add(layers[given])

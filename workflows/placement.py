@@ -1,9 +1,11 @@
 """Turns the options that say where a job runs into an executor."""
 
+import os
 from typing import TYPE_CHECKING
 
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.executors import Executor, Threads
+from tensortap.workflows.preload import warm_workers
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -21,6 +23,7 @@ def open_executor(
     scheduler: str | None = None,
     client: "Client | None" = None,
     dashboard: bool | str = False,
+    preload: str | os.PathLike[str] | None = None,
 ) -> Executor:
     """The caller closes it. A `client` of the user's stays open.
 
@@ -35,25 +38,29 @@ def open_executor(
         )
     if existing and isinstance(dashboard, str):
         raise UserError("An existing cluster has its own dashboard. Leave out --dashboard-address.")
-    if not (existing or workers or dashboard):
-        return Threads(threads)
+    executor: Executor
+    cluster = None
+    if existing or workers or dashboard:
+        # `distributed` takes most of a second to import.
+        from tensortap.pipeline.cluster import Cluster
+        from tensortap.pipeline.connections import cluster_at, local_cluster
 
-    # `distributed` takes most of a second to import.
-    from tensortap.pipeline.cluster import Cluster
-    from tensortap.pipeline.connections import cluster_at, local_cluster
-
-    if client is not None:
-        cluster = Cluster(client)
-    elif scheduler is not None:
-        cluster = cluster_at(scheduler)
+        if client is not None:
+            executor = cluster = Cluster(client)
+        elif scheduler is not None:
+            executor = cluster = cluster_at(scheduler)
+        else:
+            executor = cluster = local_cluster(workers, threads, dashboard)
     else:
-        cluster = local_cluster(workers, threads, dashboard)
+        executor = Threads(threads)
     try:
-        if existing:
+        if cluster and existing:
             cluster.check_versions()
-        if dashboard:
+        if cluster and dashboard:
             cluster.announce()
+        if preload is not None:
+            warm_workers(preload, executor)
     except BaseException:
-        cluster.close()
+        executor.close()
         raise
-    return cluster
+    return executor

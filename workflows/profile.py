@@ -3,9 +3,7 @@
 import logging
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Self
-
-from numpy.typing import ArrayLike
+from typing import TYPE_CHECKING, Self, Unpack
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError
@@ -16,12 +14,11 @@ from tensortap.pipeline.progress import Flag, Progress, job_name
 from tensortap.pipeline.store import StoreWriter, check_writable, store_location
 from tensortap.pipeline.summary import Summary, summarise
 from tensortap.pipeline.taps import ProfileTap, TensorRecord, dump_offsets, dump_taps
+from tensortap.workflows.arguments import checked_blocks, parse_size, several
 from tensortap.workflows.dumps import dated_store, dump_asked_by_environment, matching_tensors
-from tensortap.workflows.feeds import resolve_feeds, without_results
-from tensortap.workflows.limits import checked_blocks, parse_size
+from tensortap.workflows.inputs import ImageOptions, Inputs, given_arrays
 from tensortap.workflows.model import Model
 from tensortap.workflows.placement import open_executor
-from tensortap.workflows.preload import warm_workers
 from tensortap.workflows.run import Run
 
 if TYPE_CHECKING:
@@ -57,14 +54,8 @@ class Profiler:
     ) -> None:
         self._blocks, self._memory_limit = checked_blocks(blocks), parse_size(memory_limit)
         self._model = Model(model, target, mem_reuse)
-        self._precision = self._model.precision(precision, overflow, _names(keep_fp32))
-        self._executor = open_executor(threads, workers, scheduler, client, dashboard)
-        if preload is not None:
-            try:
-                warm_workers(preload, self._executor)
-            except BaseException:
-                self.close()
-                raise
+        self._precision = self._model.precision(precision, overflow, keep_fp32)
+        self._executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
 
     @property
     def input_names(self) -> tuple[str, ...]:
@@ -72,8 +63,9 @@ class Profiler:
 
     def run(
         self,
-        inputs: Mapping[str, ArrayLike] | None = None,
+        inputs: Inputs = None,
         *,
+        sample: str | os.PathLike[str] | None = None,
         shapes: Mapping[str, Sequence[int]] | None = None,
         fill: str = "ones",
         seed: int = 0,
@@ -81,15 +73,17 @@ class Profiler:
         dump: bool | None = None,
         dump_only: str | Iterable[str] = (),
         overwrite: bool = False,
+        **images: Unpack[ImageOptions],
     ) -> Run:
-        """Profile one set of inputs. With `dump` left as None, the environment decides."""
-        graph = self._model.graph
-        feeds = resolve_feeds(
-            graph.inputs, without_results(graph, inputs or {}), shapes or {}, fill, seed
-        )
+        """Profile one set of inputs: arrays by name, or files as `-i` takes them.
+
+        With `dump` left as None, the environment decides.
+        """
+        given = given_arrays(self._model.graph, inputs, sample, images)
+        feeds = self._model.feeds(given, shapes, fill, seed)
         parallelism = Parallelism(self._executor.thread_count(), self._blocks, self._memory_limit)
         plan = self._model.plan(feeds, parallelism, self._precision)
-        dumped = matching_tensors(plan, _names(dump_only))
+        dumped = matching_tensors(plan, several(dump_only))
         if not dumped and (dump_asked_by_environment() if dump is None else dump):
             dumped = plan.slots
         if output is None and not dumped:
@@ -141,7 +135,3 @@ class Profiler:
         flags = tuple(Flag(row.layer, row.name, 1) for row in summary.tensors if row.nan or row.inf)
         self._executor.report(Progress(job, job, done=1, total=1, flagged=flags))
         return summary, outputs, findings.records
-
-
-def _names(given: str | Iterable[str]) -> Iterable[str]:
-    return [given] if isinstance(given, str) else given

@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from numpy.typing import ArrayLike
-
+from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.store import (
@@ -21,7 +20,7 @@ from tensortap.pipeline.store import (
 )
 from tensortap.pipeline.transdata.profiled import Predictions, summarise_profile
 from tensortap.pipeline.transdata.summary import TransDataSummary, added
-from tensortap.workflows.feeds import resolve_feeds
+from tensortap.workflows.inputs import Inputs, given_arrays
 from tensortap.workflows.model import Model
 from tensortap.workflows.profile import Profiler
 from tensortap.workflows.readers.msprof.folder import find_exports
@@ -55,21 +54,23 @@ def transdata(
     model: str | os.PathLike[str] | None = None,
     target: str | None = None,
     precision: str | None = None,
-    inputs: Mapping[str, ArrayLike] | None = None,
+    inputs: Inputs = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
+    fill: str = "ones",
+    seed: int = 0,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
 ) -> TransData:
     """Summarise an msprof export, a stored run or a model.
 
-    `model` joins an export's times to the causes in that model's graph. `target`, `precision`,
-    `inputs` and `shapes` describe the model, whichever way it is given.
+    `model` joins an export's times to the causes in that model's graph. `target`, `precision`
+    and the options for inputs describe the model, whichever way it is given.
     """
     name = os.fspath(source)
     location = None if output is None else store_location(output)
     if location:
         check_writable(location, overwrite)
-    is_model = names_a_model(name)
+    is_model = _names_a_model(name)
     is_run = not is_model and ("://" in name or is_store(store_location(name)))
     if model is not None and (is_model or is_run):
         raise UserError(f"--model goes with a device's profile, and {name} is none. Leave it out.")
@@ -79,14 +80,23 @@ def transdata(
             "Leave them out, or add --model."
         )
     target = target or _DEFAULT_TARGET
+
+    def feeds_of(loaded: Model) -> dict[str, Array]:
+        return loaded.feeds(given_arrays(loaded.graph, inputs), shapes, fill, seed)
+
     if is_run:
         result = open_transdata(name)
     elif is_model:
-        result = TransData(_of_model(name, target, precision, inputs, shapes))
+        # One block for each layer, as a block of channels would be padded on its own.
+        with Profiler(name, target=target, precision=precision, threads=1) as profiler:
+            result = TransData(_of_model(profiler, feeds_of(profiler._model)))
     else:
         predictions = None
         if model is not None:
-            predictions = _predict(Model(model, target), precision, inputs or {}, shapes or {})
+            loaded = Model(model, target)
+            stored = loaded.precision(precision, "inf")
+            plan = loaded.plan(feeds_of(loaded), Parallelism(1, None), stored)
+            predictions = Predictions(plan, stored)
         result = TransData(_of_profile(Path(name).expanduser(), predictions))
     if location:
         write_summary(location, "transdata", result.to_dict())
@@ -111,7 +121,7 @@ def open_transdata(store: str | os.PathLike[str]) -> TransData:
         raise UserError(f"{location} has a damaged summary. Make it again.") from error
 
 
-def names_a_model(name: str) -> bool:
+def _names_a_model(name: str) -> bool:
     path = Path(name).expanduser()
     if name.startswith(("example:", "hf://")):
         return True
@@ -121,31 +131,11 @@ def names_a_model(name: str) -> bool:
     return path.suffix.lower() in _MODEL_SUFFIXES or path.name == "__model__"
 
 
-def _of_model(
-    model: str,
-    target: str,
-    precision: str | None,
-    inputs: Mapping[str, ArrayLike] | None,
-    shapes: Mapping[str, Sequence[int]] | None,
-) -> TransDataSummary:
-    # One block for each layer, as a block of channels would be padded on its own.
-    with Profiler(model, target=target, precision=precision, threads=1) as profiler:
-        feeds = resolve_feeds(profiler._model.graph.inputs, inputs or {}, shapes or {})
-        profiler.run(feeds, dump=False)  # the first run's times include compiling the kernels
-        summary = profiler.run(feeds, dump=False)._summary
+def _of_model(profiler: Profiler, feeds: Mapping[str, Array]) -> TransDataSummary:
+    profiler.run(feeds, dump=False)  # the first run's times include compiling the kernels
+    summary = profiler.run(feeds, dump=False)._summary
     times = {row.layer: row.time_us for row in summary.tensors}
     return summary.transdata or TransDataSummary("host", added(times.values()), 0.0, 0)
-
-
-def _predict(
-    model: Model,
-    precision: str | None,
-    inputs: Mapping[str, ArrayLike],
-    shapes: Mapping[str, Sequence[int]],
-) -> Predictions:
-    stored = model.precision(precision, "inf")
-    feeds = resolve_feeds(model.graph.inputs, inputs, shapes)
-    return Predictions(model.plan(feeds, Parallelism(1, None), stored), stored)
 
 
 def _of_profile(path: Path, predictions: Predictions | None) -> TransDataSummary:

@@ -31,7 +31,7 @@ def test_a_model_is_checked_without_its_inputs(cli, tmp_path):
         ("ai.onnx", "Det", True, False, 1, "y"),
         ("ai.onnx", "Relu", True, True, 2, "first"),
     ]
-    assert "1 layer(s) run whole" in cli("ops", model).out
+    assert "onnx.reference computes 1 layer." in cli("ops", model).out
 
 
 def test_every_missing_operator_is_named(cli, tmp_path):

@@ -73,8 +73,7 @@ class Method:
 
     def planned(self, arrays: Mapping[str, Array]) -> tuple[Plan, dict[str, Array]]:
         model, settings = self.model(), self.settings
-        filling = settings.shapes, settings.fill, settings.seed
-        inputs = feeds.resolve_feeds(model.graph.inputs, arrays, *filling)
+        inputs = model.feeds(arrays, settings.shapes, settings.fill, settings.seed)
         parallelism = Parallelism(1, settings.blocks, settings.memory_limit)
         return model.plan(inputs, parallelism, self.precision), inputs
 

@@ -4,28 +4,22 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 from tensortap.ops.tensors import Shape
 from tensortap.pipeline.errors import UserError, did_you_mean
-from tensortap.workflows.limits import checked_blocks, parse_size
+from tensortap.workflows.arguments import checked_blocks, parse_size
+from tensortap.workflows.inputs import ImageOptions
 from tensortap.workflows.readers.preprocessing import Preprocessing
 
-_IMAGE_KEYS = ("size", "scale", "mean", "std", "channel_order")
 
-
-class Options(TypedDict, total=False):
+class Options(ImageOptions, total=False):
     """The flags of `tensortap batch` that shape a job. None is the default."""
 
     target: str | None
     precision: str | None
     overflow: str | None
     keep_fp32: str | Iterable[str] | None
-    size: str | int | Sequence[int] | None
-    scale: str | float | None
-    mean: str | float | Sequence[float] | None
-    std: str | float | Sequence[float] | None
-    channel_order: str | None
     shapes: Mapping[str, Sequence[int]] | None
     fill: str | None
     seed: int | None
@@ -62,7 +56,8 @@ class Settings:
         for key in ("model", "dataset"):
             if key not in values:
                 raise UserError(f"No {key} is given.")
-        images = Preprocessing.of(**{key: values.pop(key, None) for key in _IMAGE_KEYS})
+        flags = {key: values.pop(key, None) for key in ImageOptions.__annotations__}
+        images = Preprocessing.of(**flags)
         return cls(images=images, **{key: _checked(key, value) for key, value in values.items()})
 
     def profile_arguments(self) -> list[str]:

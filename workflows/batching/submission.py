@@ -23,6 +23,7 @@ from tensortap.pipeline.store import (
     store_location,
     write_attributes,
 )
+from tensortap.workflows.arguments import Place
 from tensortap.workflows.batching.driver import Driver, Watcher
 from tensortap.workflows.batching.job import Job
 from tensortap.workflows.batching.jobs_file import read_jobs
@@ -32,8 +33,6 @@ from tensortap.workflows.batching.settings import Settings
 from tensortap.workflows.model import Model
 from tensortap.workflows.readers.datasets import open_dataset
 from tensortap.workflows.readers.samples import SampleReader
-
-Place = str | os.PathLike[str]
 
 _log = logging.getLogger(__name__)
 

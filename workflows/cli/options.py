@@ -24,14 +24,22 @@ RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A store made wi
 Inputs = Annotated[
     list[str] | None,
     _flag(
-        "Inputs", "FILE.npz, an image, or NAME=FILE. Repeatable.", "--input", "-i", metavar="FILE"
+        "Inputs",
+        "FILE or NAME=FILE: .npz, .npy, an image, raw .bin or .raw, ONNX .pb or a folder of them, "
+        "or Polygraphy's .json. Repeatable.",
+        "--input",
+        "-i",
+        metavar="FILE",
     ),
 ]
 Shapes = Annotated[
     list[str] | None,
     _flag("Inputs", "Set open dimensions, as x=1,3,224,224.", "--shape", metavar="NAME=DIMS"),
 ]
-Fill = Annotated[Literal["ones", "random"], _flag("Inputs", "For inputs that are not given.")]
+Fill = Annotated[
+    Literal["ones", "random"],
+    _flag("Inputs", "For inputs that are not given.", case_sensitive=False),
+]
 Seed = Annotated[int, _flag("Inputs", "For --fill random.", min=0, metavar="N")]
 Sample = Annotated[
     str | None,
@@ -63,7 +71,8 @@ PrecisionName = Annotated[
     _flag("Emulation", "What layers store. Default: the target's.", case_sensitive=False),
 ]
 Overflow = Annotated[
-    Literal["inf", "saturate"], _flag("Emulation", "What a value past the format's range becomes.")
+    Literal["inf", "saturate"],
+    _flag("Emulation", "What a value past the format's range becomes.", case_sensitive=False),
 ]
 KeepFp32 = Annotated[
     list[str] | None,
@@ -131,7 +140,7 @@ Plugins = Annotated[
 Output = Annotated[
     str | None, _flag("Results", "Store the run here.", "--output", "-o", metavar="RUN.zarr")
 ]
-Overwrite = Annotated[bool, _flag("Results", "Replace an existing store.", "--overwrite")]
+Overwrite = Annotated[bool, _flag("Results", "Replace an existing store or file.", "--overwrite")]
 Dump = Annotated[bool, _flag("Results", "Write every tensor to the store.", "--dump")]
 DumpOnly = Annotated[
     list[str] | None,

@@ -3,7 +3,7 @@
 import logging
 import shutil
 import sys
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tensortap.workflows.render.text import as_json, printable
 
@@ -20,7 +20,15 @@ def width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_OF_A_FILE
 
 
-def print_styled(text: "Text") -> None:
+def print_json(result: dict[str, Any]) -> None:
+    sys.stdout.write(as_json(result))
+
+
+def print_text(text: "str | Text") -> None:
+    """A string is written as it is. Styled text gets a final newline."""
+    if isinstance(text, str):
+        sys.stdout.write(text)
+        return
     from rich.console import Console
 
     Console(soft_wrap=True).print(text)
@@ -33,20 +41,40 @@ def print_summary(summary: "Summary", form: str, json: bool) -> None:
     from tensortap.workflows.render.transdata import transdata_text
 
     if json:
-        sys.stdout.write(as_json(summary.to_dict()))
-    elif form == "table":
-        print_styled(summary_table(summary, width()))
+        print_json(summary.to_dict())
+    elif form == "csv":
+        print_text(csv_table(summary))
     else:
-        sys.stdout.write(lite_table(summary) if form == "lite" else csv_table(summary))
-    if summary.transdata and not json and form != "csv":
-        sys.stdout.write(f"\n{transdata_text(summary.transdata, width())}")
+        print_text(lite_table(summary) if form == "lite" else summary_table(summary, width()))
+        if summary.transdata:
+            print_text(f"\n{transdata_text(summary.transdata, width())}")
 
 
 def print_transdata(result: "TransData", json: bool) -> None:
     from tensortap.workflows.render.transdata import transdata_text
 
-    text = as_json(result.to_dict()) if json else transdata_text(result._summary, width())
-    sys.stdout.write(text)
+    if json:
+        print_json(result.to_dict())
+    else:
+        print_text(transdata_text(result._summary, width()))
+
+
+def print_batch(summary: dict[str, Any], json: bool) -> None:
+    from tensortap.workflows.render.batch import batch_table
+
+    if json:
+        print_json(summary)
+    else:
+        print_text(batch_table(summary, width()))
+
+
+def print_diagnosis(summary: dict[str, Any], json: bool, every_kept: bool = False) -> None:
+    from tensortap.workflows.render.diagnosis import diagnosis_text
+
+    if json:
+        print_json(summary)
+    else:
+        print_text(diagnosis_text(summary, width(), every_kept))
 
 
 def print_message(label: str, message: str) -> None:

@@ -45,7 +45,10 @@ def read_test_data(folder: Path, input_names: Sequence[str]) -> dict[str, Array]
             _log.info(f"{folder.parent} has {len(sets)} data sets; {folder.name} is used.")
         files = _numbered(folder, r"input_([0-9]+)\.pb")
     if not files:
-        raise UserError(f"{folder} is a folder with no input_0.pb. Give a file inside it.")
+        raise UserError(
+            f"{folder} is a folder with no input_0.pb. Give a file inside it, "
+            "or run a whole dataset with `tensortap batch`."
+        )
     tensors = {number: read_tensor(file) for number, file in files.items()}
     named = dict(tensors.values())
     if len(named) == len(tensors) and set(input_names).issuperset(named):

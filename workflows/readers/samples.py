@@ -6,10 +6,9 @@ import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
-import zarr
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import RunFailed, UserError, listing
@@ -19,6 +18,9 @@ from tensortap.pipeline.lods import levels_among
 from tensortap.workflows.readers.arrays import name_and_file, read_inputs
 from tensortap.workflows.readers.numpy_files import parse_arrays
 from tensortap.workflows.readers.preprocessing import Preprocessing, is_image, takes_images
+
+if TYPE_CHECKING:
+    import zarr
 
 T = TypeVar("T")
 
@@ -60,6 +62,8 @@ class SampleReader:
 
     def zarr_arrays(self, location: str) -> "dict[str, zarr.Array[Any]]":
         """The arrays of a Zarr group that are the model's inputs."""
+        import zarr  # slow to import, and most runs read no Zarr
+
         with _decoding(location), warnings.catch_warnings(action="ignore"):  # of stray files
             node = zarr.open(zarr_store(location), mode="r")
             if isinstance(node, zarr.Array):

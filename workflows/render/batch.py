@@ -1,16 +1,15 @@
 """A batch's summary, and the table that compares several jobs, for people at a terminal."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rich.text import Text
 
-from tensortap.pipeline.errors import dims
 from tensortap.pipeline.strict_json import decode_number
 from tensortap.pipeline.transdata.summary import TransDataSummary
 from tensortap.workflows.render.columns import Column, lay_out
-from tensortap.workflows.render.table import wrapped
+from tensortap.workflows.render.table import open_dims, wrapped
 from tensortap.workflows.render.text import printable
 from tensortap.workflows.render.transdata import transdata_text
 
@@ -20,13 +19,15 @@ _SAMPLES_SHOWN = 5
 _FAILURES_SHOWN = 10
 _FIGURES = ("mean", "std", "min", "max")
 _TENSOR_COLUMNS = (
-    *(Column(heading, folds=True) for heading in ("op", "tensor", "dims")),
-    *(Column(heading, right=True) for heading in (*_FIGURES, "headroom", "SNR dB", "non-finite")),
+    *(Column(heading, folds=True) for heading in ("op", "tensor")),
+    Column("dims", folds=True, spare=True),
+    *(Column(heading, right=True, spare=heading != "mean") for heading in _FIGURES),
+    *(Column(heading, right=True) for heading in ("headroom", "SNR dB", "non-finite")),
 )
 _JOB_COLUMNS = (
     Column("job", folds=True),
-    Column("target"),
-    Column("precision"),
+    Column("target", spare=True),
+    Column("precision", spare=True),
     *(Column(heading, right=True) for heading in ("samples", "failed", "non-finite", "headroom")),
     *(Column(heading, right=True) for heading in ("output SNR dB", "TransData %")),
 )
@@ -47,7 +48,7 @@ def batch_table(summary: Entry, width: int) -> Text:
             text.append(f"Stored in {printable(job['store'])}\n")
             _add_findings(text, job, width, 1)
             text.append("\n")
-        heading, lines = _laid_out(_JOB_COLUMNS, list(map(_job_cells, summary["jobs"])), width)
+        heading, lines = lay_out(_JOB_COLUMNS, list(map(_job_cells, summary["jobs"])), width)
         text.append(f"{heading}\n", "bold")
         text.append("\n".join(lines))
     text.rstrip()
@@ -59,7 +60,7 @@ def _add_tensors(text: Text, summary: Entry, width: int) -> None:
     text.append("Batch Precision Summary\n", "bold")
     text.append(wrapped(f"{setup}, {summary['precision']}", width) + "\n\n")
     if rows := summary["tensors"]:
-        heading, lines = _laid_out(_TENSOR_COLUMNS, list(map(_tensor_cells, rows)), width)
+        heading, lines = lay_out(_TENSOR_COLUMNS, list(map(_tensor_cells, rows)), width)
         text.append(f"{heading}\n", "bold")
         for row, line in zip(rows, lines, strict=True):
             flagged = row["non_finite_samples"] or row["over_limit_samples"]
@@ -102,7 +103,8 @@ def totals(summary: Entry) -> Iterator[str]:
                 f"reaches {_figure(row['peak'])} on {row['peak_sample']}."
             )
     if summary["output_snr_db"] is not None:
-        yield f"The worst output is at {_decibels(summary['output_snr_db'])} dB against float32."
+        snr = _decibels(summary["output_snr_db"])
+        yield f"Over all samples, the worst output is at {snr} dB against float32."
 
 
 def sample_verdict(entry: Entry) -> str:
@@ -116,18 +118,8 @@ def sample_verdict(entry: Entry) -> str:
     return ", ".join(parts) or "nothing found"
 
 
-def _laid_out(
-    columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int
-) -> tuple[str, list[str]]:
-    """Without the columns that are empty."""
-    shown = [at for at in range(len(columns)) if any(cells[at] for cells in rows)]
-    return lay_out(
-        [columns[at] for at in shown], [[row[at] for at in shown] for row in rows], width
-    )
-
-
 def _tensor_cells(row: Entry) -> list[str]:
-    shape = "?" if row["shape"] is None else dims("?" if n is None else n for n in row["shape"])
+    shape = "?" if row["shape"] is None else open_dims(row["shape"])
     return [
         row["op"],
         row["name"],

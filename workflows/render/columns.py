@@ -13,19 +13,30 @@ _NARROWEST = 10
 
 
 class Column(NamedTuple):
-    """Text folds when space is short, the widest column first. Figures align to the right."""
+    """Text folds when space is short, the widest column first. Figures align to the right.
+
+    A `spare` column is left out, the last one first, where folding is not enough.
+    """
 
     heading: str
     folds: bool = False
     right: bool = False
+    spare: bool = False
 
 
 def lay_out(
     columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int
 ) -> tuple[str, list[str]]:
-    """The heading with its rule, and the text of each row."""
+    """The heading with its rule, and the text of each row. Empty columns are left out."""
     table = [[column.heading for column in columns], *(list(map(printable, row)) for row in rows)]
     widths = [max(map(cell_len, cells)) for cells in zip(*table, strict=True)]
+    shown = [at for at in range(len(columns)) if not rows or any(row[at] for row in rows)]
+    least = [min(n, _NARROWEST) if c.folds else n for c, n in zip(columns, widths, strict=True)]
+    for spare in [at for at in reversed(shown) if columns[at].spare]:
+        if sum(least[at] + len(_GAP) for at in shown) - len(_GAP) > width:
+            shown.remove(spare)
+    columns, widths = [columns[at] for at in shown], [widths[at] for at in shown]
+    table = [[cells[at] for at in shown] for cells in table]
     folding = [at for at, column in enumerate(columns) if column.folds]
     gaps = len(_GAP) * (len(columns) - 1)
     while folding and sum(widths) + gaps > width:

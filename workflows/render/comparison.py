@@ -74,10 +74,7 @@ def _table(rows: Sequence[Measurement], comparison: Comparison, width: int) -> T
     _, first, passing = comparison._verdict
     marks = {id(row): "passing" for row in passing} | {id(first): "<- first"}
     cells = [[*_cells(row), marks.get(id(row), "" if row.ok else "differs")] for row in rows]
-    shown = [at for at in range(len(_COLUMNS)) if any(line[at] for line in cells)]
-    heading, lines = lay_out(
-        [_COLUMNS[at] for at in shown], [[line[at] for at in shown] for line in cells], width
-    )
+    heading, lines = lay_out(_COLUMNS, cells, width)
     text = Text()
     text.append(f"{heading}\n", "bold")
     for row, line in zip(rows, lines, strict=True):

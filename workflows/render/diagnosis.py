@@ -12,7 +12,7 @@ from rich.text import Text
 from tensortap.pipeline.errors import listing
 from tensortap.pipeline.strict_json import decode_number
 from tensortap.workflows.render.columns import Column, lay_out
-from tensortap.workflows.render.text import printable
+from tensortap.workflows.render.text import counted, printable
 
 Entry = Mapping[str, Any]
 T = TypeVar("T")
@@ -98,7 +98,7 @@ def _cause(screen: _Screen, number: int, cause: Entry) -> None:
 def cause_sentences(cause: Entry) -> Iterator[str]:
     yield cause["explanation"]
     if count := len(cause["kept_with"]):
-        yield f"It takes {_layers(count)} beside it in float32 too."
+        yield f"It takes {counted(count, 'layer')} beside it in float32 too."
     if cause["snr_without_db"] is not None:
         snr = decode_number(cause["snr_without_db"])
         effect = f"fall to {_db(snr)}" if math.isfinite(snr) else "are ruined"
@@ -108,7 +108,9 @@ def cause_sentences(cause: Entry) -> Iterator[str]:
 def _spread(screen: _Screen, causes: Sequence[Entry], alone: bool) -> None:
     screen.say("")
     subject = "The loss" if alone else "The rest of the loss"
-    screen.say(f"{subject} is spread over {_layers(len(causes))}, with no one to blame.", "bold")
+    screen.say(
+        f"{subject} is spread over {counted(len(causes), 'layer')}, with no one to blame.", "bold"
+    )
     worst = sorted(causes, key=lambda cause: decode_number(cause["local_snr_db"]))[:_MOST_CAUSES]
     rows = [[c["layer"], c["op"], _db(decode_number(c["local_snr_db"]))] for c in worst]
     heading, lines = lay_out(_RANKING, rows, screen.width - 2)
@@ -130,8 +132,8 @@ def _hazards(screen: _Screen, hazards: Sequence[Entry]) -> None:
 def keep_heading(summary: Entry) -> str:
     keep, experiments = summary["keep_fp32"], summary["experiments"]
     proof = "none can be dropped" if summary["minimal"] else "the limit, so fewer may do"
-    tried = f"{experiments} experiment{'s' * (experiments != 1)}"
-    return f"Keep {_layers(len(keep))} in float32 ({tried}; {proof})"
+    tried = counted(experiments, "experiment")
+    return f"Keep {counted(len(keep), 'layer')} in float32 ({tried}; {proof})"
 
 
 def _keep_list(screen: _Screen, summary: Entry, most: int) -> None:
@@ -145,17 +147,13 @@ def _fix(screen: _Screen, summary: Entry) -> None:
     fix = summary["fix"]
     screen.say("")
     screen.say(
-        f"Wrote {fix['path']}, with {_layers(len(fix['keep_fp32']))} kept in float32. "
+        f"Wrote {fix['path']}, with {counted(len(fix['keep_fp32']), 'layer')} kept in float32. "
         f"Loaded and run, it is {fix['verdict']}:",
         "bold" if fix["verdict"] == "ok" else "bold red",
     )
     _outputs(screen, summary["outputs_after"], summary["min_snr_db"])
     if fix["keep_fp32"] != summary["keep_fp32"]:
         screen.say(f"No layers are fused in the file, so it keeps {listing(fix['keep_fp32'])}.")
-
-
-def _layers(count: int) -> str:
-    return f"{count} layer{'s' * (count != 1)}"
 
 
 def _db(snr: float) -> str:

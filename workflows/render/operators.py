@@ -4,12 +4,22 @@ import textwrap
 from collections import defaultdict
 
 from tensortap.workflows.operators import Operator, OperatorList
-from tensortap.workflows.render.text import printable
+from tensortap.workflows.render.columns import Column, lay_out
+from tensortap.workflows.render.table import wrapped
+from tensortap.workflows.render.text import counted, printable
+
+_COLUMNS = (
+    Column("op", folds=True),
+    Column("domain", folds=True),
+    Column("layers", right=True),
+    Column("runs on"),
+    Column("first layer", folds=True),
+)
 
 
 def operator_text(result: OperatorList, width: int) -> str:
-    lines = _catalogue(result, width) if result.model is None else _model_table(result)
-    return "".join(f"{printable(line)}\n" for line in lines)
+    lines = _catalogue(result, width) if result.model is None else _model_table(result, width)
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _runs_on(operator: Operator) -> str:
@@ -24,26 +34,24 @@ def _catalogue(result: OperatorList, width: int) -> list[str]:
         groups[operator.domain, _runs_on(operator)].append(operator.op)
     lines = []
     for (domain, runs_on), names in groups.items():
-        wrapped = textwrap.wrap(" ".join(names), width - 2, break_long_words=False)
-        lines += [f"{domain}, {runs_on} ({len(names)})", *(f"  {line}" for line in wrapped), ""]
+        listed = textwrap.wrap(printable(" ".join(names)), width - 2, break_long_words=False)
+        heading = printable(f"{domain}, {runs_on} ({len(names)})")
+        lines += [heading, *(f"  {line}" for line in listed), ""]
     return lines[:-1]
 
 
-def _model_table(result: OperatorList) -> list[str]:
-    rows = [("Operator", "Domain", "Layers", "Runs on", "First layer")]
-    rows += [
-        (printable(o.op), printable(o.domain), str(o.layers), _runs_on(o), o.first_layer or "")
-        for o in result.operators
+def _model_table(result: OperatorList, width: int) -> list[str]:
+    rows = [
+        (o.op, o.domain, str(o.layers), _runs_on(o), o.first_layer or "") for o in result.operators
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    heading, lines = lay_out(_COLUMNS, rows, width)
     if missing := [operator for operator in result.operators if not operator.supported]:
         verdict = (
-            f"{len(missing)} operator(s) cannot be run. "
+            f"{counted(len(missing), 'operator')} cannot be run. "
             "Register each with tensortap.register_op, and pass that module with --plugin."
         )
     elif slow := sum(o.layers or 0 for o in result.operators if not o.native):
-        verdict = f"Every operator can be run; {slow} layer(s) run whole, through onnx.reference."
+        verdict = f"Every operator can be run. onnx.reference computes {counted(slow, 'layer')}."
     else:
         verdict = "Every operator runs on a kernel of tensortap's own."
-    return [*lines, "", verdict]
+    return [heading, *lines, "", wrapped(verdict, width)]

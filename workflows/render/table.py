@@ -2,6 +2,8 @@
 
 import math
 import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from rich.text import Text
@@ -18,26 +20,18 @@ _COLUMNS = (
     Column("op", folds=True),
     Column("tensor", folds=True),
     Column("alias", folds=True),
-    Column("dims", folds=True),
+    Column("dims", folds=True, spare=True),
     Column("mean", right=True),
     Column("std", right=True),
-    Column("ave_grow_rate", right=True),
+    Column("ave_grow_rate", right=True, spare=True),
     Column("at limits", right=True),
     Column(""),
 )
 
 
 def summary_table(summary: Summary, width: int) -> Text:
-    rows = [_cells(row) for row in summary.tensors]
-    shown = [
-        at
-        for at, column in enumerate(_COLUMNS)
-        if any(cells[at] for cells in rows) or not rows
-        if column.heading != "alias" or width >= _ROOM_FOR_ALIASES
-    ]
-    heading, lines = lay_out(
-        [_COLUMNS[at] for at in shown], [[cells[at] for at in shown] for cells in rows], width
-    )
+    rows = [_cells(row, aliased=width >= _ROOM_FOR_ALIASES) for row in summary.tensors]
+    heading, lines = lay_out(_COLUMNS, rows, width)
     text = Text()
     text.append(f"{TITLE}\n", "bold")
     text.append(f"{wrapped(setup_line(summary), width)}\n\n")
@@ -49,14 +43,20 @@ def summary_table(summary: Summary, width: int) -> Text:
     return text
 
 
-def tensor_details(row: Row, values: Array | None, width: int) -> str:
-    entries = row.to_dict() | {"shape": dims(row.shape)}
-    lines = [
-        f"{key:<14} {printable(str(value))}" for key, value in entries.items() if value is not None
-    ]
+def tensor_details(row: Mapping[str, Any], values: Array | None, width: int) -> str:
+    """Every key of a profile's or a batch's row, on a line of its own."""
+    entries = {key: value for key, value in row.items() if value is not None}
+    if "shape" in entries:
+        entries["shape"] = open_dims(entries["shape"])
+    indent = max(map(len, entries)) + 1
+    lines = [f"{key:<{indent}} {printable(str(value))}" for key, value in entries.items()]
     if values is not None:
         lines += ["", np.array2string(values, width, threshold=200, edgeitems=2)]
     return "\n".join(lines) + "\n"
+
+
+def open_dims(shape: Iterable[int | None]) -> str:
+    return dims("?" if length is None else length for length in shape)
 
 
 def wrapped(line: str, width: int) -> str:
@@ -69,13 +69,13 @@ def figure(value: float) -> str:
     return f"{value:f}" if plain else f"{value:.4e}"
 
 
-def _cells(row: Row) -> list[str]:
+def _cells(row: Row, aliased: bool) -> list[str]:
     figures = (
         "unused" if row.unused else figure(x) for x in (row.mean, row.std, row.ave_grow_rate)
     )
     mark = "NaN" if row.nan else "Inf" if row.inf else ""
     at_limits = "" if row.at_limits is None else f"{row.at_limits:.2%}"
-    names = [row.op, row.name, row.alias or ""]
+    names = [row.op, row.name, (aliased and row.alias) or ""]
     return [*names, dims(row.shape), *figures, at_limits, mark and f"!{mark}"]
 
 

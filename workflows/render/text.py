@@ -20,6 +20,10 @@ def as_json(result: dict[str, Any]) -> str:
     return json.dumps(result, allow_nan=False) + "\n"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
         if count < 1000:

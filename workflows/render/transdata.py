@@ -13,7 +13,7 @@ from tensortap.pipeline.transdata.summary import (
     time_of,
 )
 from tensortap.workflows.render.table import wrapped
-from tensortap.workflows.render.text import printable, size
+from tensortap.workflows.render.text import counted, printable, size
 
 _MOST_ROWS_APART = 200  # beyond this, the runs of one conversion share a row
 _MOST_RANKED = 10
@@ -108,7 +108,7 @@ def _details(row: ConversionRow, runs: int) -> Iterator[str]:
 def _ranking(summary: TransDataSummary, width: int) -> Iterator[str]:
     yield "\nWorth removing, with the most that each would save:"
     for number, saving in enumerate(summary.ranking[:_MOST_RANKED], 1):
-        conversions = f"{saving.count} conversion{'s' * (saving.count != 1)}"
+        conversions = counted(saving.count, "conversion")
         share = summary.percent(saving.duration_us)
         figures = f"{saving.duration_us:.1f} us ({share:.2f}%) in {conversions}"
         yield wrapped(f"{number}. {figures}: {cause_words(saving.culprit)}", width)

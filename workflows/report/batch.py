@@ -7,9 +7,10 @@ from tensortap.pipeline.errors import listing
 from tensortap.pipeline.strict_json import decode_number
 from tensortap.pipeline.transdata.summary import TransDataSummary
 from tensortap.workflows.render.batch import sample_verdict, times, totals
+from tensortap.workflows.render.text import counted
 from tensortap.workflows.report.accuracy import error_section, format_of, range_section
 from tensortap.workflows.report.conversions import conversion_sections
-from tensortap.workflows.report.page import Card, Page, Section, Tone, Verdict, counted, short_name
+from tensortap.workflows.report.page import Card, Page, Section, Tone, Verdict, short_name
 from tensortap.workflows.report.plots import Track
 from tensortap.workflows.report.table import (
     FLAG,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tensortap.ops.tensors import Array
-from tensortap.workflows.render.text import size
-from tensortap.workflows.report.page import Section, counted
+from tensortap.workflows.render.text import counted, size
+from tensortap.workflows.report.page import Section
 from tensortap.workflows.report.plots import BLUE, PALE_BLUE, Track, add_level, add_tooltip
 from tensortap.workflows.report.table import NAME, OP, Field, duration
 

@@ -7,9 +7,9 @@ from typing import Any
 from tensortap.pipeline.diagnosis.causes import ROUNDING
 from tensortap.pipeline.strict_json import decode_number
 from tensortap.workflows.render.diagnosis import cause_sentences, keep_heading, output_state
-from tensortap.workflows.render.text import printable
+from tensortap.workflows.render.text import counted, printable
 from tensortap.workflows.report.accuracy import error_section, format_of, range_section
-from tensortap.workflows.report.page import Card, Page, Section, Tone, Verdict, counted, short_name
+from tensortap.workflows.report.page import Card, Page, Section, Tone, Verdict, short_name
 from tensortap.workflows.report.plots import Track
 from tensortap.workflows.report.table import (
     ERRORS,

@@ -55,7 +55,3 @@ class Page:
 
 def short_name(place: str) -> str:
     return PurePath(place).name or place
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -10,12 +10,12 @@ from tensortap.ops.tensors import is_float
 from tensortap.pipeline.summary import Row, Summary
 from tensortap.workflows.readers.stored_run import read_store
 from tensortap.workflows.render.table import setup_line
-from tensortap.workflows.render.text import size
+from tensortap.workflows.render.text import counted, size
 from tensortap.workflows.report.accuracy import format_of, range_section
 from tensortap.workflows.report.conversions import conversion_sections
 from tensortap.workflows.report.costs import BYTES, TIME, memory_section, time_section
 from tensortap.workflows.report.histograms import Histogram
-from tensortap.workflows.report.page import Page, Section, Verdict, counted, short_name
+from tensortap.workflows.report.page import Page, Section, Verdict, short_name
 from tensortap.workflows.report.plots import Track
 from tensortap.workflows.report.table import (
     FLAG,

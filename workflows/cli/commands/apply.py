@@ -1,19 +1,19 @@
 """`tensortap apply`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from tensortap.pipeline.errors import UserError, dims
 from tensortap.workflows.cli import options
-from tensortap.workflows.render.text import as_json, printable
+from tensortap.workflows.cli.output import print_json
+from tensortap.workflows.render.text import printable
 
 
 def apply(
     op: Annotated[str, typer.Argument(metavar="OP", help="A vision operator, such as Rotate.")],
     inputs: Annotated[
-        list[str], typer.Argument(metavar="INPUT...", help=".npy files, images or Zarr arrays.")
+        list[str], typer.Argument(metavar="INPUT", help=".npy files, images or Zarr arrays.")
     ],
     outputs: Annotated[
         list[str],
@@ -52,7 +52,7 @@ def apply(
         scheduler=scheduler,
     ).to_dict()
     if json:
-        sys.stdout.write(as_json(result))
+        print_json(result)
         return
     for written in result["outputs"]:
         print(f"{printable(written['path'])}: {written['dtype']} {dims(written['shape'])}")

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.batch_output import print_batch, progress_display, wait_for_interrupt
+from tensortap.workflows.cli.output import print_batch
+from tensortap.workflows.cli.progress import progress_display, wait_for_interrupt
 
 
 def batch(
@@ -59,7 +60,6 @@ def batch(
     from tensortap.workflows.batching.settings import Options
     from tensortap.workflows.batching.submission import Submission, check_detach
     from tensortap.workflows.placement import open_executor
-    from tensortap.workflows.preload import warm_workers
 
     job = Options(
         target=target,
@@ -81,9 +81,7 @@ def batch(
     check_detach(detach, scheduler is not None)
     submission = Submission(model, dataset, output, overwrite, job)
     shown = dashboard_address or dashboard or keep_open
-    with closing(open_executor(threads, workers, scheduler, None, shown)) as executor:
-        if preload is not None:
-            warm_workers(preload, executor)
+    with closing(open_executor(threads, workers, scheduler, None, shown, preload)) as executor:
         if detach:
             summary = submission.detach(executor).to_dict()
         else:

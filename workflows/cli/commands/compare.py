@@ -1,13 +1,11 @@
 """`tensortap compare`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import print_styled, width
-from tensortap.workflows.render.text import as_json
+from tensortap.workflows.cli.output import print_json, print_text, width
 
 
 def compare(
@@ -44,7 +42,7 @@ def compare(
     if html is not None:
         report(comparison, html, overwrite=overwrite)
     if json:
-        sys.stdout.write(as_json(comparison.to_dict()))
+        print_json(comparison.to_dict())
     else:
-        print_styled(comparison_text(comparison, width(), every_row))
+        print_text(comparison_text(comparison, width(), every_row))
     raise typer.Exit(int(comparison.verdict != "match"))

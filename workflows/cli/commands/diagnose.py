@@ -1,23 +1,26 @@
 """`tensortap diagnose`."""
 
-import sys
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from tensortap.pipeline.errors import UserError
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import print_message, print_styled, width
-from tensortap.workflows.render.text import as_json
+from tensortap.workflows.cli.output import print_diagnosis
 
 
 def diagnose(
     model: options.ModelArgument,
     inputs: options.Inputs = None,
+    sample: options.Sample = None,
     shapes: options.Shapes = None,
     fill: options.Fill = "ones",
     seed: options.Seed = 0,
     plugins: options.Plugins = None,
+    size: options.Size = None,
+    scale: options.Scale = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    channel_order: options.ChannelOrder = None,
     target: options.Target = "host",
     precision: options.PrecisionName = None,
     overflow: options.Overflow = "inf",
@@ -38,8 +41,11 @@ def diagnose(
     workers: options.Workers = None,
     dashboard: options.Dashboard = False,
     scheduler: options.Scheduler = None,
+    preload: options.Preload = None,
 ) -> None:
     """Find the layers that break a model in low precision, prove it, and mend them.
+
+    Exits with 1 if the model is degraded. In place of float32, the default precision is fp16.
 
     Example: tensortap diagnose model.onnx -i inputs.npz --precision fp16 --fix mended.onnx
     """
@@ -47,7 +53,13 @@ def diagnose(
 
     summary = diagnosed(
         model,
-        inputs or (),
+        inputs,
+        sample=sample,
+        size=size,
+        scale=scale,
+        mean=mean,
+        std=std,
+        channel_order=channel_order,
         precision=precision,
         min_snr=min_snr,
         fix=fix,
@@ -65,29 +77,8 @@ def diagnose(
         workers=workers,
         dashboard=dashboard,
         scheduler=scheduler,
+        preload=preload,
     ).to_dict()
-    _print(summary, json, every_kept=bool(fix) and not summary["fix"])
+    print_diagnosis(summary, json, every_kept=bool(fix) and not summary["fix"])
     if "degraded" in (summary["verdict"], summary["fix"] and summary["fix"]["verdict"]):
         raise typer.Exit(1)
-
-
-def show_diagnosis(location: str, json: bool) -> None:
-    """Print a stored diagnosis as `diagnose` did."""
-    from tensortap.pipeline.store import read_summary
-
-    summary = read_summary(location, "diagnosis")
-    try:
-        for warning in summary["warnings"]:
-            print_message("warning", warning)
-        _print(summary, json)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{location} has a damaged summary. Diagnose again.") from error
-
-
-def _print(summary: dict[str, Any], json: bool, every_kept: bool = False) -> None:
-    from tensortap.workflows.render.diagnosis import diagnosis_text
-
-    if json:
-        sys.stdout.write(as_json(summary))
-    else:
-        print_styled(diagnosis_text(summary, width(), every_kept))

@@ -1,13 +1,11 @@
 """`tensortap ops`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import width
-from tensortap.workflows.render.text import as_json
+from tensortap.workflows.cli.output import print_json, print_text, width
 
 
 def ops(
@@ -25,5 +23,8 @@ def ops(
     from tensortap.workflows.render.operators import operator_text
 
     result = list_ops(model)
-    sys.stdout.write(as_json(result.to_dict()) if json else operator_text(result, width()))
+    if json:
+        print_json(result.to_dict())
+    else:
+        print_text(operator_text(result, width()))
     raise typer.Exit(0 if result.supported else 1)

@@ -1,13 +1,11 @@
 """`tensortap preload`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import width
-from tensortap.workflows.render.text import as_json
+from tensortap.workflows.cli.output import print_json, print_text, width
 
 
 def preload(
@@ -25,6 +23,9 @@ def preload(
     from tensortap.workflows.render.preload import preload_table
 
     result = preload(file)
-    sys.stdout.write(as_json(result.to_dict()) if json else preload_table(result, width()))
+    if json:
+        print_json(result.to_dict())
+    else:
+        print_text(preload_table(result, width()))
     if strict and result._skipped:
         raise typer.Exit(1)

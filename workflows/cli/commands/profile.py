@@ -1,8 +1,8 @@
 """`tensortap profile`."""
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.batch_output import wait_for_interrupt
 from tensortap.workflows.cli.output import print_summary
+from tensortap.workflows.cli.progress import wait_for_interrupt
 
 
 def profile(
@@ -44,10 +44,7 @@ def profile(
     Example: tensortap profile model.onnx -i inputs.npz --precision fp16 --dump -o run.zarr
     """
     from tensortap.workflows.profile import Profiler
-    from tensortap.workflows.readers.preprocessing import Preprocessing
-    from tensortap.workflows.readers.samples import SampleReader
 
-    images = Preprocessing.of(size, scale, mean, std, channel_order)
     with Profiler(
         model,
         target=target,
@@ -63,9 +60,14 @@ def profile(
         scheduler=scheduler,
         preload=preload,
     ) as profiler:
-        reader = SampleReader(profiler._model.graph.inputs, images)
         run = profiler.run(
-            reader.read_arguments(inputs or (), sample),
+            inputs,
+            sample=sample,
+            size=size,
+            scale=scale,
+            mean=mean,
+            std=std,
+            channel_order=channel_order,
             shapes=options.parse_shapes(shapes),
             fill=fill,
             seed=seed,

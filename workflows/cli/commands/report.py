@@ -1,12 +1,12 @@
 """`tensortap report`."""
 
-import sys
 from typing import Annotated
 
 import typer
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.render.text import as_json, printable
+from tensortap.workflows.cli.output import print_json
+from tensortap.workflows.render.text import printable
 
 
 def report(
@@ -30,4 +30,7 @@ def report(
     from tensortap.workflows.report.publish import report as write_report
 
     result = write_report(store, output, overwrite=overwrite).to_dict()
-    sys.stdout.write(as_json(result) if json else f"{printable(result['headline'])}\n")
+    if json:
+        print_json(result)
+    else:
+        print(printable(result["headline"]))

@@ -1,18 +1,23 @@
 """`tensortap show`."""
 
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.errors import UserError, did_you_mean
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.batch_output import show_batch
-from tensortap.workflows.cli.commands.diagnose import show_diagnosis
-from tensortap.workflows.cli.output import print_summary, print_transdata, width
-from tensortap.workflows.render.text import as_json
+from tensortap.workflows.cli.output import (
+    print_batch,
+    print_diagnosis,
+    print_json,
+    print_message,
+    print_summary,
+    print_text,
+    print_transdata,
+    width,
+)
 
 
 def show(
@@ -34,12 +39,15 @@ def show(
     kind = read_kind(store_location(store))
     if kind == "profile":
         _show_profile(store, tensor, save, form, json)
-    elif save is not None or form != "table" or (tensor is not None and kind != "batch"):
-        raise UserError(f"{store} is a {kind} store and holds no tensors. Try: tensortap show RUN")
+    elif save is not None or form != "table":
+        flag = "--format" if save is None else "--save"
+        raise UserError(f"{flag} is for a profile, and {store} is a {kind} store. Use --json.")
     elif kind == "batch":
-        show_batch(store, tensor, json)
+        _show_batch(store, tensor, json)
+    elif tensor is not None:
+        raise UserError(f"{store} is a {kind} store and holds no tensors. Try: tensortap show RUN")
     elif kind == "diagnosis":
-        show_diagnosis(store_location(store), json)
+        _show_diagnosis(store_location(store), json)
     else:
         print_transdata(open_transdata(store), json)
 
@@ -58,9 +66,40 @@ def _show_profile(store: str, tensor: str | None, save: Path | None, form: str, 
     if save is not None:
         save_tensor(run, tensor, save)
     if json:
-        sys.stdout.write(as_json(row.to_dict()))
+        print_json(row.to_dict())
     elif form == "table":
         values = run.tensor(tensor) if row.path and save is None else None
-        sys.stdout.write(tensor_details(row, values, width()))
+        print_text(tensor_details(row.to_dict(), values, width()))
     else:
         print_summary(replace(run._summary, tensors=(row,)), form, json)
+
+
+def _show_batch(store: str, tensor: str | None, json: bool) -> None:
+    from tensortap.workflows.batching.result import open_batch
+    from tensortap.workflows.render.table import tensor_details
+
+    summary = open_batch(store).to_dict()
+    if tensor is None:
+        print_batch(summary, json)
+        return
+    if "jobs" in summary:
+        raise UserError(f"{store} holds several jobs. Name one, as {summary['jobs'][0]['store']}.")
+    rows = {row["name"]: row for row in summary["tensors"]}
+    if tensor not in rows:
+        raise UserError(f"The batch has no tensor {tensor!r}.{did_you_mean(tensor, rows)}")
+    if json:
+        print_json(rows[tensor])
+    else:
+        print_text(tensor_details(rows[tensor], None, width()))
+
+
+def _show_diagnosis(location: str, json: bool) -> None:
+    from tensortap.pipeline.store import read_summary
+
+    summary = read_summary(location, "diagnosis")
+    try:
+        for warning in summary["warnings"]:
+            print_message("warning", warning)
+        print_diagnosis(summary, json)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise UserError(f"{location} has a damaged summary. Diagnose again.") from error

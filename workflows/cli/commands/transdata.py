@@ -24,6 +24,9 @@ def transdata(
     ] = None,
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
+    fill: options.Fill = "ones",
+    seed: options.Seed = 0,
+    plugins: options.Plugins = None,
     target: Annotated[
         str | None,
         typer.Option(
@@ -41,19 +44,17 @@ def transdata(
 
     Example: tensortap transdata op_summary.csv --model model.onnx
     """
-    from tensortap.pipeline.frontends.load import load_model
-    from tensortap.workflows.readers.arrays import read_inputs
-    from tensortap.workflows.transdata import names_a_model, transdata
+    from tensortap.workflows.transdata import transdata
 
-    described = model or (source if names_a_model(source) else None)
-    names = [given.name for given in load_model(described).inputs] if inputs and described else []
     result = transdata(
         source,
         model=model,
         target=target,
         precision=precision,
-        inputs=read_inputs(inputs or (), names),
+        inputs=inputs,
         shapes=options.parse_shapes(shapes),
+        fill=fill,
+        seed=seed,
         output=output,
         overwrite=overwrite,
     )

@@ -1,9 +1,19 @@
-"""Checks the options that bound a plan."""
+"""Checks the arguments that several jobs take."""
+
+import os
+from collections.abc import Iterable
 
 from dask.utils import parse_bytes
 
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.passes.stages import MOST_BLOCKS
+
+Place = str | os.PathLike[str]
+
+
+def several(given: Place | Iterable[Place]) -> list[str]:
+    """Where a flag is repeatable, Python takes one name or path, or any number."""
+    return [os.fspath(one) for one in ([given] if isinstance(given, str | os.PathLike) else given)]
 
 
 def checked_blocks(blocks: int | None) -> int | None:

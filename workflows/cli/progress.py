@@ -1,4 +1,4 @@
-"""What a batch shows at a terminal: its progress, and then its result."""
+"""What a long run shows on standard error while it goes on."""
 
 import datetime
 import sys
@@ -6,12 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
-from tensortap.pipeline.errors import UserError, did_you_mean
 from tensortap.pipeline.progress import Progress
-from tensortap.workflows.cli.output import print_message, print_styled, width
-from tensortap.workflows.render.text import as_json, printable
+from tensortap.workflows.cli.output import print_message
+from tensortap.workflows.render.text import printable
 
 _SECONDS_BETWEEN_LINES = 10
 
@@ -38,31 +36,6 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
             bars.update(tasks[job.key], completed=job.done, state=_state(job))
 
         yield update
-
-
-def print_batch(summary: dict[str, Any], json: bool) -> None:
-    from tensortap.workflows.render.batch import batch_table
-
-    if json:
-        sys.stdout.write(as_json(summary))
-    else:
-        print_styled(batch_table(summary, width()))
-
-
-def show_batch(store: str, tensor: str | None, json: bool) -> None:
-    from tensortap.workflows.batching.result import open_batch
-
-    summary = open_batch(store).to_dict()
-    if tensor is None:
-        print_batch(summary, json)
-        return
-    if "jobs" in summary:
-        raise UserError(f"{store} holds several jobs. Name one, as {summary['jobs'][0]['store']}.")
-    rows = {row["name"]: row for row in summary["tensors"]}
-    if tensor not in rows:
-        raise UserError(f"The batch has no tensor {tensor!r}.{did_you_mean(tensor, rows)}")
-    lines = (f"{key:<20} {printable(str(x))}\n" for key, x in rows[tensor].items() if x is not None)
-    sys.stdout.write(as_json(rows[tensor]) if json else "".join(lines))
 
 
 def wait_for_interrupt() -> None:
