@@ -3,10 +3,8 @@
 import base64
 import io
 import json
-import os
 import random
 import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
@@ -19,7 +17,7 @@ from tensortap.workflows.readers.polygraphy import decode_array
 from tests.support.devices import write_text_dump
 from tests.support.models import build, node, normal, saved
 from tests.support.oracles import runtime_tensors, snr_db
-from tests.support.outside import real_inputs, real_model, wheel_file
+from tests.support.outside import polygraphy, real_inputs, real_model
 
 
 def as_bytes(array, save=np.save):
@@ -104,18 +102,11 @@ def test_a_big_dump_is_never_held_in_memory(tmp_path, kind):
 
 def test_a_real_polygraphy_dump_of_the_detector_matches(cli, tmp_path):
     model, feeds = real_model("det4"), real_inputs("det4")
-    package = wheel_file("polygraphy==0.53.6", "polygraphy")
     Path("in.json").write_text(
         json.dumps([{"x": {"array": in_base64(feeds["x"]), "polygraphy_class": "ndarray"}}])
     )
     flags = "--onnxrt --load-inputs in.json --onnx-outputs mark all --save-outputs out.json"
-    program = "from polygraphy.tools import main; raise SystemExit(main())"
-    subprocess.run(
-        [sys.executable, "-c", program, "run", model, *flags.split()],
-        env=os.environ | {"PYTHONPATH": str(package.parent)},
-        check=True,
-        capture_output=True,
-    )
+    subprocess.run([*polygraphy(), "run", model, *flags.split()], check=True, capture_output=True)
     Profiler(model).run(feeds, output="run.zarr", dump=True)
     result = cli("compare", "run.zarr", "out.json", "--json").json
     assert (result["verdict"], result["unmatched"]["reference"]) == ("match", [])
