@@ -50,9 +50,10 @@ def resolve_feeds(
     known = {name: tuple(shape) for name, shape in shapes.items()}
     for name, array in arrays.items():
         if known.setdefault(name, array.shape) != array.shape:
+            resizing = " An image is resized with --size HxW." if array.ndim == 4 else ""
             raise UserError(
                 f"The input {name!r} has the shape {dims(array.shape)}, "
-                f"but --shape says {dims(known[name])}. Leave out --shape."
+                f"but --shape says {dims(known[name])}. Leave out --shape.{resizing}"
             )
     symbols: dict[str, int] = {}
     for name, shape in known.items():

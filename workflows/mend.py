@@ -19,6 +19,7 @@ from tensortap.pipeline.frontends.onnx_weights import WeightLocator, in_memory
 from tensortap.pipeline.frontends.paddle.files import find_program
 from tensortap.pipeline.precision import Rounding
 from tensortap.pipeline.sources import FileStamp, files_of
+from tensortap.workflows.arguments import check_new_file
 from tensortap.workflows.model import Model
 
 _log = logging.getLogger(__name__)
@@ -30,16 +31,13 @@ def destination(fix: str | os.PathLike[str], model: Model, overwrite: bool) -> P
     if source is not None and find_program(source):
         _log.warning(f"{path} is not written: --fix mends ONNX models. Use the keep list instead.")
         return None
-    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise UserError(f"{path} cannot be written: {path.parent} is not a writable folder.")
     originals = {file.path for weight in model.graph.weights.values() for file in files_of(weight)}
-    for file in filter(Path.exists, (path, _data_file(path))):
-        if any(map(file.samefile, filter(None, (source, *originals)))):
+    for file in (path, _data_file(path)):
+        if file.exists() and any(map(file.samefile, filter(None, (source, *originals)))):
             raise UserError(f"{file} is part of the model itself. Give --fix another name.")
-        if not file.is_file():
-            raise UserError(f"{file} is not a file. Give --fix a name such as mended.onnx.")
-        if not overwrite:
-            raise UserError(f"{file} exists. Pass --overwrite to replace it.")
+        check_new_file(file, overwrite)
+    if path.suffix.lower() != ".onnx":
+        raise UserError(f"{path} does not end in .onnx. Give --fix a name such as mended.onnx.")
     return path
 
 

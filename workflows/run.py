@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tensortap.ops.tensors import Array
-from tensortap.pipeline.errors import UserError, did_you_mean
+from tensortap.pipeline.errors import UserError, did_you_mean, listing
 from tensortap.pipeline.store import read_array, read_summary, store_location
 from tensortap.pipeline.summary import Row, Summary
+from tensortap.workflows.arguments import check_new_file
 
 
 class Run:
@@ -65,6 +66,11 @@ class Run:
                 f"The run has no offsets {name!r}: {tensor!r} has no LoD level {level}, "
                 "or was not dumped, or is named here by its alias."
             )
+        written = [row.name for row in self._summary.tensors if row.layer == name]
+        if name not in rows and written:
+            raise UserError(
+                f"{name!r} is a layer. Name a tensor that it writes: {listing(written)}."
+            )
         if name not in rows:
             raise UserError(f"The run has no tensor {name!r}.{did_you_mean(name, rows)}")
         return rows[name]
@@ -89,10 +95,10 @@ def open_run(store: str | os.PathLike[str]) -> Run:
         raise UserError(f"{location} has a damaged summary. Profile again.") from error
 
 
-def save_tensor(run: Run, name: str, path: Path) -> None:
+def save_tensor(run: Run, name: str, path: Path, overwrite: bool) -> None:
+    if path.suffix.lower() != ".npy":
+        raise UserError(f"--save writes NumPy's format, so {path} must end in .npy.")
+    check_new_file(path, overwrite)
     values = run.tensor(name)
-    try:
-        with path.open("wb") as file:
-            np.save(file, values)
-    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
+    with path.open("wb") as file:
+        np.save(file, values)

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError
@@ -20,7 +20,7 @@ from tensortap.pipeline.store import (
 )
 from tensortap.pipeline.transdata.profiled import Predictions, summarise_profile
 from tensortap.pipeline.transdata.summary import TransDataSummary, added
-from tensortap.workflows.inputs import Inputs, given_arrays
+from tensortap.workflows.inputs import ImageOptions, Inputs, given_arrays
 from tensortap.workflows.model import Model
 from tensortap.workflows.profile import Profiler
 from tensortap.workflows.readers.msprof.folder import find_exports
@@ -55,11 +55,13 @@ def transdata(
     target: str | None = None,
     precision: str | None = None,
     inputs: Inputs = None,
+    sample: str | os.PathLike[str] | None = None,
     shapes: Mapping[str, Sequence[int]] | None = None,
     fill: str = "ones",
     seed: int = 0,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
+    **images: Unpack[ImageOptions],
 ) -> TransData:
     """Summarise an msprof export, a stored run or a model.
 
@@ -74,15 +76,16 @@ def transdata(
     is_run = not is_model and ("://" in name or is_store(store_location(name)))
     if model is not None and (is_model or is_run):
         raise UserError(f"--model goes with a device's profile, and {name} is none. Leave it out.")
-    if model is None and not is_model and (target or precision or inputs or shapes):
+    described = (target, precision, inputs, sample, shapes, fill != "ones", seed, *images.values())
+    if model is None and not is_model and any(described):
         raise UserError(
-            f"--target, --precision, -i and --shape describe a model, and {name} is none. "
+            f"--target, --precision and the flags for inputs describe a model, and {name} is none. "
             "Leave them out, or add --model."
         )
     target = target or _DEFAULT_TARGET
 
     def feeds_of(loaded: Model) -> dict[str, Array]:
-        return loaded.feeds(given_arrays(loaded.graph, inputs), shapes, fill, seed)
+        return loaded.feeds(given_arrays(loaded.graph, inputs, sample, images), shapes, fill, seed)
 
     if is_run:
         result = open_transdata(name)

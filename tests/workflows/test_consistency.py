@@ -43,7 +43,7 @@ def test_every_job_reads_the_same_inputs(cli, command, given):
     assert outcome(command, cli(command, "model.onnx", "-i", *given, "--json").json) == expected
 
 
-@pytest.mark.parametrize("command", ["profile", "diagnose"])
+@pytest.mark.parametrize("command", ["profile", "diagnose", "transdata"])
 def test_a_batch_sample_runs_with_its_preprocessing(cli, command):
     np.save("centred.npy", (X - np.float32(0.5))[:, ::-1])
     expected = cli(command, "model.onnx", "-i", "centred.npy", "--json").json
@@ -79,6 +79,35 @@ def test_inputs_without_a_model_are_refused_for_that_reason(cli):
 
 def test_a_dataset_given_as_an_input_points_to_batch(cli, tmp_path):
     cli("profile", "model.onnx", "-i", save_samples(tmp_path / "set", 1)).assert_refused("batch")
+
+
+def test_a_shape_beside_an_image_points_to_size(cli):
+    cli("profile", "model.onnx", "-i", "x.png", "--shape", "x=1,3,4,4").assert_refused("--size")
+
+
+@pytest.mark.parametrize("command", ["profile", "diagnose", "transdata", "batch"])
+def test_a_store_is_not_made_under_the_name_of_a_file(cli, tmp_path, command):
+    cli(command, "model.onnx", "-o", "result.JSON").assert_refused("folder", "-o RUN.zarr")
+    assert not (tmp_path / "result.JSON").exists()
+
+
+def test_a_mended_model_is_named_as_one(cli):
+    cli("diagnose", "model.onnx", "-i", "x.npy", "--fix", "fix.json").assert_refused("end in .onnx")
+
+
+def test_saving_a_tensor_replaces_no_file_unasked(cli):
+    cli("profile", "model.onnx", "-i", "x.npy", "--dump", "-o", "run.zarr")
+    save = ["show", "run.zarr", "y", "--save"]
+    cli(*save, "model.onnx", "--overwrite").assert_refused("must end in .npy")
+    cli(*save, "x.npy").assert_refused("x.npy exists", "--overwrite")
+    np.testing.assert_array_equal(np.load("x.npy"), X)
+    assert cli(*save, "x.npy", "--overwrite").code == 0
+    assert np.load("x.npy").shape == (1, 48, 1, 1)
+
+
+def test_a_layer_given_for_a_tensor_names_its_tensors(cli):
+    cli("profile", "model.onnx", "-i", "x.npy", "-o", "run.zarr")
+    cli("show", "run.zarr", "wide/conv").assert_refused("is a layer", "'features'")
 
 
 def test_choices_take_any_letter_case(cli):

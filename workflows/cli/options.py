@@ -1,11 +1,14 @@
 """Arguments and flags that commands share."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from tensortap.pipeline.errors import UserError
+
+_FILE_SUFFIXES = (".csv", ".html", ".json", ".log", ".npy", ".npz", ".onnx", ".txt")
 
 
 def _flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
@@ -137,8 +140,21 @@ Plugins = Annotated[
     ),
 ]
 
+
+def _not_a_file(store: str | None) -> str | None:
+    if store is not None and store.lower().endswith(_FILE_SUFFIXES) and not Path(store).exists():
+        raise UserError(
+            f"-o makes a Zarr store, which is a folder, and {store} is named as a file. Give "
+            "-o RUN.zarr. For a file, redirect the output, or run `tensortap report` on the store."
+        )
+    return store
+
+
 Output = Annotated[
-    str | None, _flag("Results", "Store the run here.", "--output", "-o", metavar="RUN.zarr")
+    str | None,
+    _flag(
+        "Results", "Store the run here.", "--output", "-o", metavar="RUN.zarr", callback=_not_a_file
+    ),
 ]
 Overwrite = Annotated[bool, _flag("Results", "Replace an existing store or file.", "--overwrite")]
 Dump = Annotated[bool, _flag("Results", "Write every tensor to the store.", "--dump")]

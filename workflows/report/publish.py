@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.locations import is_url, write_bytes
 from tensortap.pipeline.store import read_kind, read_summary, store_location
+from tensortap.workflows.arguments import check_new_file
 from tensortap.workflows.batching.result import Batch, open_batch
 from tensortap.workflows.compare import Comparison
 from tensortap.workflows.diagnose import Diagnosis
@@ -68,12 +69,9 @@ def destination(output: str | os.PathLike[str], overwrite: bool) -> Path:
         raise UserError(
             f"{output} must be a local file that ends in .html, or in .json for Model Explorer."
         )
-    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise UserError(f"{path} cannot be written: {path.parent} is not a writable folder.")
-    if path.is_dir() or path.name == "zarr.json":
-        raise UserError(f"{path} is a folder, or part of a store. Give the report another name.")
-    if path.exists() and not overwrite:
-        raise UserError(f"{path} exists. Pass --overwrite to replace it.")
+    if path.name == "zarr.json":
+        raise UserError(f"{path} is part of a store. Give the report another name.")
+    check_new_file(path, overwrite)
     return path
 
 

@@ -22,10 +22,13 @@ from tensortap.workflows.cli.output import (
 
 def show(
     store: options.RunArgument,
-    tensor: Annotated[str | None, typer.Argument(help="A tensor's name or alias.")] = None,
+    tensor: Annotated[
+        str | None, typer.Argument(metavar="TENSOR", help="A tensor's name or alias.")
+    ] = None,
     save: Annotated[
         Path | None, typer.Option(metavar="FILE.npy", help="Save the tensor's values.")
     ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
     form: options.Format = "table",
     json: options.Json = False,
 ) -> None:
@@ -38,7 +41,7 @@ def show(
 
     kind = read_kind(store_location(store))
     if kind == "profile":
-        _show_profile(store, tensor, save, form, json)
+        _show_profile(store, tensor, save, overwrite, form, json)
     elif save is not None or form != "table":
         flag = "--format" if save is None else "--save"
         raise UserError(f"{flag} is for a profile, and {store} is a {kind} store. Use --json.")
@@ -52,7 +55,9 @@ def show(
         print_transdata(open_transdata(store), json)
 
 
-def _show_profile(store: str, tensor: str | None, save: Path | None, form: str, json: bool) -> None:
+def _show_profile(
+    store: str, tensor: str | None, save: Path | None, overwrite: bool, form: str, json: bool
+) -> None:
     from tensortap.workflows.render.table import tensor_details
     from tensortap.workflows.run import open_run, save_tensor
 
@@ -64,7 +69,7 @@ def _show_profile(store: str, tensor: str | None, save: Path | None, form: str, 
         return
     row = run._row(tensor)
     if save is not None:
-        save_tensor(run, tensor, save)
+        save_tensor(run, tensor, save, overwrite)
     if json:
         print_json(row.to_dict())
     elif form == "table":
