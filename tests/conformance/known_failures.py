@@ -34,7 +34,8 @@ KNOWN_FAILURES = {
     "Scan had a batch axis in opset 8, and that form is refused.": ("scan_sum",),
     "The case expects the very draws of the generator that made it.": ("bernoulli*",),
     "The expansion takes log(1 + tiny), which is 0 in its own type. The operator itself passes.": (
-        "logsoftmax_small_log_probability_*_expanded*",
+        "logsoftmax_small_log_probability_*_expanded",
+        "logsoftmax_small_log_probability_*_expanded_ver18",
     ),
     "The case computes in float16, and we only store it: 2 of 192 values are off by 2 ulps.": (
         "attention_4d_causal_fp16_expanded",

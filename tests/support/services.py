@@ -28,6 +28,8 @@ COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())
 def running(command, environment=(), **options):
     """A process in a group of its own, which is killed whole at the end."""
     options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+    # Tests that were started in the background ignore Ctrl-C, and their children would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     command, environment = list(map(str, command)), os.environ | dict(environment)
     with subprocess.Popen(command, env=environment, start_new_session=True, **options) as process:
         try:
