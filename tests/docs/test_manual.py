@@ -107,7 +107,8 @@ def test_every_command_has_an_example_in_its_help(cli, name):
     example = " ".join(COMMANDS[name].help.partition("Example: ")[2].split())
     assert example.startswith(f"tensortap {name} ")
     assert parsed(shlex.split(example)[1:])
-    assert example in " ".join(cli(name, "--help").out.split())
+    for flag in ("--help", "-h"):
+        assert example in " ".join(cli(name, flag).out.split())
 
 
 def test_every_flag_is_in_the_manual():

@@ -13,7 +13,12 @@ from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.workflows.cli import commands
 from tensortap.workflows.cli.output import NoteHandler, print_message
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 for _name in (module.name for module in pkgutil.iter_modules(commands.__path__)):
     app.command()(getattr(importlib.import_module(f"{commands.__name__}.{_name}"), _name))
 

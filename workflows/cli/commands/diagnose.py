@@ -45,7 +45,7 @@ def diagnose(
 ) -> None:
     """Find the layers that break a model in low precision, prove it, and mend them.
 
-    Exits with 1 if the model is degraded. In place of float32, the default precision is fp16.
+    Exits with 1 if the model is degraded. Where the target's precision is fp32, fp16 is tried.
 
     Example: tensortap diagnose model.onnx -i inputs.npz --precision fp16 --fix mended.onnx
     """
