@@ -14,7 +14,7 @@ RATIOS = {
     "Ours / inference": ("ours", "inference"),
     "fp16 / fp32": ("fp16", "ours"),
     "1 thread / 2": ("one thread", "ours"),
-    "Cluster / threads": ("cluster", "ours"),
+    "Cluster / threads": ("cluster", "threads"),
 }
 
 
@@ -33,17 +33,20 @@ def time_workload(model, feeds):
     plain = session(model, every_output=False, threads=THREADS, optimise=True)
     ours, single = Profiler(model, threads=THREADS), Profiler(model, threads=1)
     half = Profiler(model, threads=THREADS, precision="fp16")
-    with Profiler(model, workers=THREADS, threads=1) as cluster, np.errstate(all="ignore"):
-        return interleaved(
+    with np.errstate(all="ignore"):
+        seconds = interleaved(
             {
                 "ours": lambda: ours.run(feeds),
                 "script": lambda: the_script(exposed, feeds),
                 "inference": lambda: plain.run(None, feeds),
                 "fp16": lambda: half.run(feeds),
                 "one thread": lambda: single.run(feeds),
-                "cluster": lambda: cluster.run(feeds),
             }
         )
+    # Apart from the rest, since even an idle cluster takes a share of the cores.
+    with Profiler(model, workers=THREADS, threads=1) as cluster:
+        rivals = {"threads": lambda: ours.run(feeds), "cluster": lambda: cluster.run(feeds)}
+        return seconds | interleaved(rivals, rounds=3)
 
 
 def main():
