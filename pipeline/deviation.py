@@ -75,10 +75,6 @@ class Deviation(NamedTuple):
     def max_abs_error(self) -> float:
         return math.inf if self.non_finite else self.largest_error
 
-    @property
-    def reference_rms(self) -> float:
-        return math.sqrt(self.signal / self.size) if self.size else 0.0
-
 
 @compiled_sum
 def _scan(reference: Array, other: Array) -> tuple[float, float, float, float, float, float, int]:

@@ -127,20 +127,35 @@ def _scan(
     ends = np.empty(3, signed.dtype)
     ends[0], ends[1], ends[2] = low, high, outermost
     m2 = squares - offset * offset / values.size
-    extremes = ends.view(values.dtype)  # both ends of the range are among these three
-    finite = np.isfinite(extremes[0]) and np.isfinite(extremes[1]) and np.isfinite(extremes[2])
-    least, most, nan, inf = _finite_range(extremes) if finite else _finite_range(values)
+    extremes, nan, inf = ends.view(values.dtype), 0, 0  # both ends of the range are among these
+    if not np.isfinite(extremes).all():
+        nan, inf = _count_non_finite(values)
+        if nan + inf < values.size:
+            _find_finite_ends(values, signed, unsigned, ends)
+    least, most = (extremes.min(), extremes.max()) if nan + inf < values.size else (np.inf, -np.inf)
     return origin * values.size + offset, 0.0 if m2 < 0 else m2, growth, least, most, nan, inf
 
 
 @compiled
-def _finite_range(values: Array) -> tuple[float, float, int, int]:
-    low, high, nan, inf = np.inf, -np.inf, 0, 0
-    for value in values:
-        if np.isfinite(value):
-            low, high = min(low, value), max(high, value)
-        elif np.isnan(value):
-            nan += 1
-        else:
-            inf += 1
-    return low, high, nan, inf
+def _count_non_finite(values: Array) -> tuple[int, int]:
+    nan = inf = 0
+    for i in range(values.size):
+        nan += values[i] != values[i]
+        inf += np.isinf(values[i])
+    return nan, inf
+
+
+@compiled
+def _find_finite_ends(values: Array, signed: Array, unsigned: Array, ends: Array) -> None:
+    """As `_scan` does, with the first finite value standing in for those that are not."""
+    first = 0
+    while not np.isfinite(values[first]):
+        first += 1
+    stand_in, unsigned_stand_in = signed[first], unsigned[first]
+    low, high, outermost = stand_in, stand_in, unsigned_stand_in
+    for i in range(values.size):
+        finite, bits, unsigned_bits = np.isfinite(values[i]), signed[i], unsigned[i]
+        bits = bits if finite else stand_in
+        low, high = min(low, bits), max(high, bits)
+        outermost = max(outermost, unsigned_bits if finite else unsigned_stand_in)
+    ends[0], ends[1], ends[2] = low, high, outermost
