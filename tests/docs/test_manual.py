@@ -126,3 +126,8 @@ def test_the_python_page_has_the_real_names_and_arguments():
     for name, arguments in shown.items():
         parameters = inspect.signature(getattr(tensortap, name)).parameters.values()
         assert arguments == [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+
+def test_the_readme_links_every_page():
+    linked = {ROOT / link.partition("#")[0] for link in links(ROOT / "README.md")}
+    assert set((ROOT / "docs").glob("*.md")) <= linked
