@@ -5,7 +5,6 @@ from typing import Generic, NamedTuple
 
 import numpy as np
 
-from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.executors import Executor
 from tensortap.pipeline.interpreter import Findings, R, Tap
@@ -13,7 +12,7 @@ from tensortap.pipeline.lowering import lower
 from tensortap.pipeline.pieces import gather
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
-from tensortap.pipeline.sources import MemorySource, Source
+from tensortap.pipeline.sources import MemorySource, Source, read_whole
 
 
 class Execution(NamedTuple, Generic[R]):
@@ -42,7 +41,7 @@ def execute(
         """A copy, since an output may be a view of the user's input or of a cached weight."""
         if name in pieces:
             return np.array(gather(pieces[name], None, lane))
-        return np.array(sources[name].read(Block.whole(sources[name].type.shape)))
+        return np.array(read_whole(sources[name]))
 
     lanes = range(len(precisions))
     outputs = [{name: output(name, lane) for name in plan.graph.outputs} for lane in lanes]

@@ -12,7 +12,7 @@ from tensortap.pipeline.binding import as_outputs
 from tensortap.pipeline.errors import UserError, dims
 from tensortap.pipeline.homes import Home
 from tensortap.pipeline.pieces import Piece, gather
-from tensortap.pipeline.precision import Precision, Rounding
+from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.program import Read, Step, Write
 from tensortap.pipeline.sources import Source, read_weight
 
@@ -52,7 +52,7 @@ class Lane:
         return [self.store(layer, write, value, arguments) for write, value in outputs], seconds
 
     def read(self, layer: str, read: Read) -> Array:
-        rounding = self._rounding(layer, read)
+        rounding = self.precision.rounding(layer, read.dtype) if read.rounds else None
         if read.name not in self.held:
             assert read.block is not None, "a weight's shape is always known"
             return read_weight(self.sources[read.name], read.block, rounding)
@@ -66,15 +66,12 @@ class Lane:
         self, layer: str, write: Write, value: Array, shared: Sequence[Array | None]
     ) -> Array:
         """Round in place, unless the value is a view of one of the `shared` arrays."""
-        rounding = self._rounding(write.follows or layer, write)
+        rounding = write.rounding(layer, self.precision)
         if rounding is None:
             return value
         borrowed = any(x is not None and np.may_share_memory(value, x) for x in shared)
         owned = value.flags.writeable and not borrowed
         return rounding.in_place(value) if owned else rounding.copied(value)
-
-    def _rounding(self, layer: str, access: Read | Write) -> Rounding | None:
-        return self.precision.rounding(layer, access.dtype) if access.rounds else None
 
 
 def _as_planned(value: Array, write: Write) -> Array:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import Array, DType, compute_dtype
-from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.precision import Precision, Rounding
 
 
 class Read(NamedTuple):
@@ -32,8 +32,11 @@ class Write(NamedTuple):
     rounds: bool
     follows: str | None = None
 
+    def rounding(self, layer: str, precision: Precision) -> Rounding | None:
+        return precision.rounding(self.follows or layer, self.dtype) if self.rounds else None
+
     def stored_type(self, layer: str, precision: Precision) -> DType:
-        rounding = precision.rounding(self.follows or layer, self.dtype) if self.rounds else None
+        rounding = self.rounding(layer, precision)
         return compute_dtype(self.dtype) if rounding is None else rounding.format.dtype
 
 
