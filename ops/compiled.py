@@ -4,7 +4,9 @@ import logging
 import sys
 import threading
 import time
+import zlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -59,19 +61,33 @@ def kernel_clock() -> float:
     return _clock() - _COMPILER_TIME.seconds
 
 
-def _compiler(*fastmath: str) -> Callable[[Loop], Loop]:
-    options: Any = {"nogil": True, "cache": True, "error_model": "numpy", "fastmath": {*fastmath}}
-    return cast("Callable[[Loop], Loop]", numba.njit(**options))
+def _shared_code() -> str:
+    files = sorted(Path(__file__).with_name("loops").glob("*.py"))
+    return f"{zlib.crc32(b''.join(file.read_bytes() for file in files)):08x}"
+
+
+_SHARED_CODE = _shared_code()
+
+
+def _compile(loop: Loop, *fastmath: str, **options: Any) -> Loop:
+    loop.__qualname__ += f"_{_SHARED_CODE}"  # which names its files in the cache
+    compiler = numba.njit(error_model="numpy", fastmath={"contract", *fastmath}, **options)
+    return cast("Loop", compiler(loop))
 
 
 def compiled(loop: Loop) -> Loop:
     """Compile with fused multiply-add allowed."""
-    return _compiler("contract")(loop)
+    return _compile(loop, nogil=True, cache=True)
 
 
 def compiled_sum(loop: Loop) -> Loop:
     """Compile a loop whose sums may be reordered, which lets it use vector registers."""
-    return _compiler("contract", "reassoc", "nsz")(loop)
+    return _compile(loop, "reassoc", "nsz", nogil=True, cache=True)
+
+
+def inlined(part: Loop) -> Loop:
+    """A part of compiled loops, which Python cannot call. It is cached inside them."""
+    return _compile(part, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 def readonly(x: Array) -> Array:

@@ -11,23 +11,23 @@ import math
 import numpy as np
 
 from tensortap.ops.compiled import compiled, readonly
+from tensortap.ops.loops.runs import copy_run
+from tensortap.ops.loops.vectors import LANES, address, load, store, zeros
 from tensortap.ops.tensors import Array
 from tensortap.ops.windows import Window
 
-_STRIP = 2048  # sums held in the first-level cache while all the taps pass over them
+_TILE = 8 * LANES  # sums that stay in registers while all the taps pass over them
 
 
-def convolve_planes(x: Array, filters: Array, sources: Array, window: Window, out: Array) -> None:
+def convolve_planes(
+    x: Array, filters: Array, bias: Array, sources: Array, window: Window, out: Array
+) -> None:
     """out[n, f] = x[n, sources[f]] convolved with filters[f]. Planes are flattened."""
-    size, shifts, copies, row_starts = _layout(window)
-    scratch = np.zeros(size, x.dtype)
-    stride, columns = window[2].stride, window[2].positions
-    x, filters = readonly(x), readonly(filters)
-    _convolve(x, filters, sources, scratch, shifts, copies, row_starts, stride, columns, out)
+    _convolve(readonly(x), readonly(filters), readonly(bias), sources, out, *_layout(window))
 
 
 @functools.lru_cache(maxsize=256)
-def _layout(window: Window) -> tuple[int, Array, Array, Array]:
+def _layout(window: Window) -> tuple[int, Array, Array, Array, int, int]:
     """The scratch's size, each tap's shift, the copies that fill it, and the output's rows."""
     lengths = [axis.positions + (axis.reach - 1) // axis.stride for axis in window]
     shape = (*(min(axis.stride, axis.reach) for axis in window), *lengths)
@@ -54,78 +54,45 @@ def _layout(window: Window) -> tuple[int, Array, Array, Array]:
     available = -((firsts - width.length) // width.stride)
     counts = np.minimum(available, lengths[2] - (firsts + width.before) // width.stride)
     copies = np.stack([targets, origins, np.resize(counts, targets.size)], axis=1)[targets >= 0]
-    unsigned = (np.ascontiguousarray(table, np.uint64) for table in (shifts, copies, row_starts))
-    return (math.prod(shape), next(unsigned), next(unsigned), next(unsigned))
-
-
-# Indices are unsigned below: Numba's check for negative ones stops vectorisation.
+    return (
+        math.prod(shape),
+        shifts,
+        np.ascontiguousarray(copies),
+        row_starts,
+        width.stride,
+        width.positions,
+    )
 
 
 @compiled
 def _convolve(
     x: Array,
     filters: Array,
+    bias: Array,
     sources: Array,
-    scratch: Array,
+    out: Array,
+    size: int,
     shifts: Array,
     copies: Array,
     row_starts: Array,
     stride: int,
     columns: int,
-    out: Array,
 ) -> None:
-    width = np.uint64(columns)
-    sums = np.empty(row_starts[-1] + width, x.dtype)
+    scratch, sums = np.zeros(size + _TILE, x.dtype), np.empty(size + _TILE, x.dtype)
+    target = address(out, 0)
     for sample in range(len(x)):
         for index in range(len(filters)):
-            _fill(scratch, x[sample, sources[index]], copies, np.uint64(stride))
-            for start in range(0, sums.size, _STRIP):
-                _sum_taps(sums[start : start + _STRIP], scratch[start:], shifts, filters[index])
-            plane, target = out[sample, index], np.uint64(0)
+            padded = address(scratch, 0)
+            plane = address(x, (sample * x.shape[1] + sources[index]) * x.shape[2])
+            w, offsets = address(filters, index * len(shifts)), address(shifts, 0)
+            for copy in range(len(copies)):
+                source = address(plane, copies[copy, 1])
+                copy_run(source, stride, copies[copy, 2], address(padded, copies[copy, 0]))
+            for start in range(0, row_starts[-1] + columns, _TILE):
+                total = zeros(padded, _TILE)
+                for tap in range(len(shifts)):
+                    total += w[tap] * load(padded, start + offsets[tap], _TILE)
+                store(address(sums, 0), start, total + bias[index])
             for row_start in row_starts:
-                for i in range(width):
-                    plane[target + i] = sums[row_start + i]
-                target += width
-
-
-@compiled
-def _fill(scratch: Array, plane: Array, copies: Array, stride: np.uint64) -> None:
-    for copy in range(len(copies)):
-        target, origin, count = copies[copy, 0], copies[copy, 1], copies[copy, 2]
-        if stride == 1:
-            for i in range(count):
-                scratch[target + i] = plane[origin + i]
-        elif stride == 2:
-            for i in range(count):
-                scratch[target + i] = plane[origin + i + i]
-        else:
-            for i in range(count):
-                scratch[target + i] = plane[origin + i * stride]
-
-
-@compiled
-def _sum_taps(sums: Array, scratch: Array, s: Array, w: Array) -> None:
-    # Several taps to a pass. Fives and fours make up the usual kernels: 9, 25 and 49 taps.
-    sums[:] = 0
-    t = 0
-    while t + 5 <= w.size:
-        five = (s[t], s[t + 1], s[t + 2], s[t + 3], s[t + 4])
-        _add_taps(sums, scratch, five, (w[t], w[t + 1], w[t + 2], w[t + 3], w[t + 4]))
-        t += 5
-    if t + 4 == w.size:
-        four = (s[t], s[t + 1], s[t + 2], s[t + 3])
-        _add_taps(sums, scratch, four, (w[t], w[t + 1], w[t + 2], w[t + 3]))
-    else:
-        for tap in range(t, w.size):
-            _add_taps(sums, scratch, (s[tap],), (w[tap],))
-
-
-@compiled
-def _add_taps(
-    sums: Array, scratch: Array, shifts: tuple[np.uint64, ...], weights: tuple[np.float32, ...]
-) -> None:
-    for i in range(np.uint64(sums.size)):
-        total = sums[i]
-        for tap in range(len(shifts)):
-            total += weights[tap] * scratch[shifts[tap] + i]
-        sums[i] = total
+                copy_run(address(sums, row_start), 1, columns, target)
+                target = address(target, columns)

@@ -3,14 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from tensortap.ops.compiled import compiled
+from tensortap.ops.formulas import Term, combined
+from tensortap.ops.loops.scalars import BF16_MAX, FP16_MAX, to_bf16, to_fp16
+from tensortap.ops.strips import Opcode
 from tensortap.ops.tensors import BFLOAT16, FLOAT16, Array, DType
-
-_FP16_MAX = np.float32(np.finfo(np.float16).max)
-_BF16_MAX = np.float32(ml_dtypes.finfo(BFLOAT16).max)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -19,10 +18,17 @@ class Format:
     dtype: DType
     largest: float
     _loop: Callable[[Array, np.float32], None]
+    _opcode: Opcode
 
     def round_in_place(self, x: Array, saturate: bool) -> None:
         """Round a contiguous float32 array to nearest even. NaN stays NaN."""
         self._loop(x.reshape(-1), np.float32(self.largest if saturate else np.inf))
+
+    def round_term(self, x: Term, saturate: bool) -> Term:
+        """A run has one kind of overflow, so what is already rounded stays as it is."""
+        if x.formula.opcode == self._opcode:
+            return x
+        return combined(self._opcode, x, self.largest if saturate else np.inf)
 
     def __reduce__(self) -> str:
         return self.name.upper()  # by reference, or a worker would compile its own copy of the loop
@@ -30,28 +36,16 @@ class Format:
 
 @compiled
 def _round_to_fp16(values: Array, overflow: np.float32) -> None:
-    # Adding 2**13 times a value's own power of two pushes out the 13 bits that fp16 lacks, and the
-    # adder rounds them to nearest even. Holding that power at 2**-14 gives the subnormals.
     for i in range(values.size):
-        size = np.abs(values[i])
-        exponent = np.int32(np.float32(size).view(np.int32) & 0x7F800000)
-        exponent = min(max(exponent, np.int32(113 << 23)), np.int32(143 << 23))
-        pusher = np.int32(exponent + (13 << 23)).view(np.float32)
-        size = (size + pusher) - pusher
-        values[i] = np.copysign(overflow if size > _FP16_MAX else size, values[i])
+        values[i] = to_fp16(values[i], overflow)
 
 
 @compiled
 def _round_to_bf16(values: Array, overflow: np.float32) -> None:
     for i in range(values.size):
-        value = values[i]
-        bits = np.float32(value).view(np.uint32)
-        rounded = np.uint32((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000).view(np.float32)
-        if np.abs(rounded) > _BF16_MAX:
-            rounded = np.copysign(overflow, value)
-        values[i] = value if np.isnan(value) else rounded
+        values[i] = to_bf16(values[i], overflow)
 
 
-FP16 = Format("fp16", FLOAT16, float(_FP16_MAX), _round_to_fp16)
-BF16 = Format("bf16", BFLOAT16, float(_BF16_MAX), _round_to_bf16)
+FP16 = Format("fp16", FLOAT16, float(FP16_MAX), _round_to_fp16, Opcode.TO_FP16)
+BF16 = Format("bf16", BFLOAT16, float(BF16_MAX), _round_to_bf16, Opcode.TO_BF16)
 FORMATS = (FP16, BF16)

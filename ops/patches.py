@@ -1,4 +1,4 @@
-"""Dense convolution as matrix products over cache-sized panels of patches.
+"""Transposed convolution as matrix products over cache-sized panels of patches.
 
 Images are (channels, values) and windows have three axes. A *row* is one line of positions along
 the last axis, and a panel is a run of rows, so neither padding nor patches are ever held whole.
@@ -16,14 +16,6 @@ from tensortap.ops.windows import Window, as_table
 
 _PANEL_VALUES = 1 << 17
 _FEWEST_COLUMNS = 256  # below this BLAS spends its time packing the filters
-
-
-def gather_product(filters: Array, image: Array, window: Window, out: Array) -> None:
-    """out (filters, positions) = filters (filters, channels * taps) @ the image's patches."""
-    table = as_table(window)
-    for rows, columns, patches in _panels(window, filters.shape[1], out):
-        _gather(image.reshape(-1), patches.reshape(-1), table, len(image), *rows)
-        np.matmul(filters, patches, out=out[:, columns])
 
 
 def scatter_product(filters: Array, x: Array, window: Window, image: Array) -> None:
@@ -67,31 +59,7 @@ def _lines(table: Array, first_row: int, stop_row: int) -> Array:
     return lines.reshape(-1, 3)
 
 
-# Indices are unsigned in the two loops below: Numba's check for negative ones stops vectorisation.
-
-
-@compiled
-def _gather(
-    image: Array, patches: Array, table: Array, channels: int, first_row: int, stop_row: int
-) -> None:
-    lines = _lines(table, first_row, stop_row)
-    stride, columns = np.uint64(table[2, 2]), np.uint64(table[2, 6])
-    line_start = np.uint64(0)
-    for channel in range(channels):
-        plane = np.uint64(channel * (image.size // channels))
-        for line in range(len(lines)):
-            first, count, source = lines[line, 0], lines[line, 1], plane + lines[line, 2]
-            for i in range(first):
-                patches[line_start + i] = 0
-            if stride == 1:
-                for i in range(count):
-                    patches[line_start + first + i] = image[source + i]
-            else:
-                for i in range(count):
-                    patches[line_start + first + i] = image[source + i * stride]
-            for i in range(first + count, columns):
-                patches[line_start + i] = 0
-            line_start += columns
+# Indices are unsigned below: Numba's check for negative ones stops vectorisation.
 
 
 @compiled

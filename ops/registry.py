@@ -34,6 +34,7 @@ class Kernel:
     outputs: int
     when: Callable[[Attributes], bool] | None
     types: TypeRule | None
+    pointwise: bool
 
     def accepts(self, attributes: Attributes, outputs: int) -> bool:
         return (
@@ -56,13 +57,15 @@ def op(
     outputs: int = 1,
     when: Callable[[Attributes], bool] | None = None,
     types: TypeRule | None = None,
+    pointwise: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a kernel for an operator from opset `since` on.
 
     `blocks` is its block rule; without one it runs whole. `settings` names the inputs that are
     shapes, axes or scales: they are never rounded, and the rule is given their values. `outputs`
     is how many arrays it returns, and `when` limits it to the attributes that it implements.
-    Only an operator outside ONNX brings `types`, the rule for its outputs' types.
+    Only an operator outside ONNX brings `types`, the rule for its outputs' types. A `pointwise`
+    kernel may also be called with terms, to be joined with its neighbours (see `formulas`).
     """
 
     def register(function: Function) -> Function:
@@ -80,6 +83,7 @@ def op(
                 outputs,
                 when,
                 types,
+                pointwise,
             )
         )
         return function

@@ -26,6 +26,10 @@ class Axis(NamedTuple):
     def reach(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
+    @property
+    def is_pointwise(self) -> bool:
+        return self.taps == self.stride == 1 and not (self.before or self.after)
+
 
 Window = tuple[Axis, ...]
 UNIT_AXIS = Axis(length=1, taps=1, stride=1, dilation=1, before=0, after=0, positions=1)

@@ -34,6 +34,7 @@ class Binding:
     settings: frozenset[int]
     native: bool
     types: TypeRule | None = None
+    pointwise: bool = False
 
     def tensors(self) -> list[tuple[int, str]]:
         return [(at, name) for at, name in enumerate(self.arguments) if isinstance(name, str)]
@@ -102,7 +103,8 @@ def _bind_kernel(node: Node, kernel: Kernel, arguments: list[Argument]) -> Bindi
     function = functools.partial(kernel.function, **attributes)
     rule = kernel.rule and functools.partial(kernel.rule, **attributes)
     types = kernel.types and functools.partial(kernel.types, **attributes)
-    return Binding(function, rule, tuple(arguments), _setting_positions(kernel), True, types)
+    settings = _setting_positions(kernel)
+    return Binding(function, rule, tuple(arguments), settings, True, types, kernel.pointwise)
 
 
 def _setting_positions(kernel: Kernel) -> frozenset[int]:

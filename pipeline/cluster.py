@@ -77,6 +77,9 @@ class Cluster:
         with self._as_run_failure():
             return sum(self._workers().values())
 
+    def is_remote(self) -> bool:
+        return True
+
     def share(self, sources: Mapping[str, Source]) -> Mapping[str, Source | TaskRef]:
         """Workers read the files that they can see. Other large arrays are sent to them."""
         unseen = self._unseen(set[FileStamp]().union(*map(files_of, sources.values())))

@@ -7,12 +7,12 @@ import numpy as np
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.executors import Executor
-from tensortap.pipeline.interpreter import Findings, R, Tap
+from tensortap.pipeline.findings import Findings, R, Tap
 from tensortap.pipeline.lowering import lower
 from tensortap.pipeline.pieces import gather
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
-from tensortap.pipeline.sources import MemorySource, Source, read_whole
+from tensortap.pipeline.sources import MemorySource, Source, is_small, read_whole
 
 
 class Execution(NamedTuple, Generic[R]):
@@ -33,7 +33,8 @@ def execute(
     sources: dict[str, Source] = {name: MemorySource(value) for name, value in feeds.items()}
     sources |= plan.graph.weights
     computed = [name for name in plan.graph.outputs if name not in sources]
-    graph = lower(plan, executor.share(sources), precisions, taps, computed)
+    shared = executor.share({n: s for n, s in sources.items() if n in feeds or not is_small(s)})
+    graph = lower(plan, shared, precisions, taps, computed, bundling=executor.is_remote())
     findings, *results = executor.compute(graph)
     pieces = dict(zip(computed, results, strict=True))
 

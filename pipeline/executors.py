@@ -1,4 +1,4 @@
-"""Where a task graph runs. Dask's threads are here, and clusters in `cluster`."""
+"""Where a task graph runs. Threads are here, and clusters in `cluster`."""
 
 import functools
 from collections import deque
@@ -33,6 +33,9 @@ class Call(NamedTuple):
 class Executor(Protocol):
     def thread_count(self) -> int:
         """How many tasks can run at once."""
+
+    def is_remote(self) -> bool:
+        """Whether tasks run in other processes."""
 
     def share(self, sources: Mapping[str, Source]) -> Mapping[str, Source | TaskRef]:
         """The sources, in a form that tasks can hold."""
@@ -70,6 +73,9 @@ class Threads:
     def thread_count(self) -> int:
         return self.count or int(CPU_COUNT)
 
+    def is_remote(self) -> bool:
+        return False
+
     def share(self, sources: Mapping[str, Source]) -> Mapping[str, Source]:
         return sources
 
@@ -105,7 +111,7 @@ class Threads:
         """Threads have no dashboard."""
 
     def close(self) -> None:
-        """Dask keeps its own pool of threads."""
+        """The pool of threads serves later runs too."""
 
 
 def ahead(futures: Iterable[F], thread_count: Callable[[], int]) -> Iterator[F]:

@@ -1,31 +1,38 @@
 """One array for all the blocks of a tensor, so that a later stage reads across them with no copy.
 
-This is only for threads. A home that is sent to a worker arrives as None: there a task may be run
+This is only for threads. Homes that are sent to a worker arrive empty: there a task may be run
 again, and would write over a block while another task reads it.
 """
 
 import threading
-import weakref
-
-import numpy as np
+from collections.abc import Set
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
 from tensortap.ops.tensors import Array, DType
 
 
-class Home:
-    def __init__(self) -> None:
+class Homes:
+    """Of the `names`, in one run."""
+
+    def __init__(self, names: Set[str] = frozenset()) -> None:
+        self.names = names
         self._lock = threading.Lock()
-        self._lanes = weakref.WeakValueDictionary[int, Array]()  # the blocks keep them alive
+        self._unclaimed: dict[tuple[str, int], tuple[Array, int]] = {}
 
-    def place(self, block: Block, dtype: DType, lane: int) -> Array:
+    def claim(self, name: str, block: Block, dtype: DType, lane: int) -> Array:
+        """The whole array. Once every block has claimed it, only the blocks keep it alive."""
         with self._lock:
-            values = self._lanes.get(lane)
-            if values is None:
+            whole, left = self._unclaimed.pop((name, lane), (None, 0))
+            if whole is None:
                 whole = empty(block.extent, dtype)
-                values = self._lanes[lane] = np.asarray(whole if whole.base is None else whole.base)
-        return values.reshape(block.extent)[block.index]
+                left = whole.size
+            if left := left - block.size:
+                self._unclaimed[name, lane] = whole, left
+        return whole
 
-    def __reduce__(self) -> tuple[type[None], tuple[()]]:
-        return type(None), ()
+    def __reduce__(self) -> tuple[type["Homes"], tuple[()]]:
+        return Homes, ()
+
+
+NO_HOMES = Homes()

@@ -1,69 +1,29 @@
 """The one function that runs layers over a block: kernel, then rounding, then the tap."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from types import MappingProxyType
-from typing import Generic, NamedTuple, Protocol, Self, TypeVar
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Generic, NamedTuple, Self, cast
 
 import numpy as np
 
 from tensortap.ops.blocks import Block
-from tensortap.ops.buffers import contiguous
-from tensortap.ops.tensors import Array, DType, compute_dtype
+from tensortap.ops.buffers import contiguous, empty
+from tensortap.ops.compiled import kernel_clock
+from tensortap.ops.tensors import FLOAT32, Array, DType, compute_dtype
+from tensortap.pipeline.chains import Chain, chained
+from tensortap.pipeline.findings import Findings, R, StatisticsTap, Tap
 from tensortap.pipeline.flow import Lanes, LanesDiverged
-from tensortap.pipeline.homes import Home
-from tensortap.pipeline.lanes import REFUSALS, Lane, layer_failed
+from tensortap.pipeline.homes import NO_HOMES, Homes
+from tensortap.pipeline.lanes import REFUSALS, Lane, Output, layer_failed
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.program import Program, Read, Step, body_argument
 from tensortap.pipeline.sources import Source
-
-_NO_HOMES: Mapping[str, Home | None] = MappingProxyType({})
-
-
-class Record(Protocol):
-    def merge(self, following: Self, /) -> Self: ...
-
-
-R = TypeVar("R", bound=Record)
-
-# Sees one block of a tensor while it is in cache, with the type that each precision stores it in.
-# It must not change the values, and may be called again for the same block.
-Tap = Callable[[Piece, tuple[DType, ...]], R]
-
-
-@dataclass(slots=True)
-class Findings(Generic[R]):
-    """A record for each tapped tensor, and the seconds that each layer's kernels took."""
-
-    records: dict[str, R] = field(default_factory=dict)
-    seconds: dict[str, float] = field(default_factory=dict)
-
-    @classmethod
-    def merged(cls, parts: Iterable[Self]) -> Self:
-        """Merge the findings of tasks, which must come in block order."""
-        total = cls()
-        for part in parts:
-            total.update(part)
-        return total
-
-    def update(self, following: Self) -> None:
-        for name, record in following.records.items():
-            self.add(name, record)
-        for layer, seconds in following.seconds.items():
-            self.add_seconds(layer, seconds)
-
-    def add(self, name: str, record: R) -> None:
-        earlier = self.records.get(name)
-        self.records[name] = record if earlier is None else earlier.merge(record)
-
-    def add_seconds(self, layer: str, seconds: float) -> None:
-        self.seconds[layer] = self.seconds.get(layer, 0.0) + seconds
+from tensortap.pipeline.statistics import Statistics
 
 
 class Outcome(NamedTuple, Generic[R]):
     findings: Findings[R]
-    exports: dict[str, Piece]
+    exports: dict[str, Sequence[Piece]]
 
 
 def run_program(
@@ -72,7 +32,7 @@ def run_program(
     taps: Mapping[str, Tap[R]],
     sources: Mapping[str, Source],
     imports: Mapping[str, Sequence[Piece]],
-    homes: Mapping[str, Home | None] = _NO_HOMES,
+    homes: Homes = NO_HOMES,
 ) -> Outcome[R]:
     """Run every step in each precision. Nothing that this is given is ever written to."""
     held = dict(imports)
@@ -81,9 +41,12 @@ def run_program(
         values = contiguous(sources[name].read(whole), compute_dtype(sources[name].type.dtype))
         held[name] = [Piece(whole, (values,) * len(precisions))]
     observer = _Observer(taps)
+    steps: Sequence[Step | Chain] = program.steps
     with np.errstate(all="ignore"):  # overflow and NaN are findings here, not faults
-        _Frame(precisions, sources, held, observer).run(program, homes)
-    return Outcome(observer.findings, {name: held[name][0] for name in program.exports})
+        if len(precisions) == 1:
+            steps = chained(program, precisions[0], taps, sources)
+        _Frame(precisions, sources, held, observer).run(steps, homes)
+    return Outcome(observer.findings, {name: held[name] for name in program.exports})
 
 
 class _Observer(Generic[R]):
@@ -91,7 +54,7 @@ class _Observer(Generic[R]):
 
     def __init__(self, taps: Mapping[str, Tap[R]], looping: bool = False) -> None:
         self.taps, self.looping = taps, looping
-        self.findings = Findings[R]()
+        self.findings: Findings[R] = Findings()
         self._latest: dict[str, tuple[Piece, tuple[DType, ...]]] = {}
 
     def see(self, name: str, piece: Piece, stored: tuple[DType, ...]) -> None:
@@ -131,27 +94,48 @@ class _Frame(Generic[R]):
         )
         self.lanes = [Lane(at, precision, held, sources) for at, precision in enumerate(precisions)]
 
-    def run(self, program: Program, homes: Mapping[str, Home | None] = _NO_HOMES) -> None:
-        for step in program.steps:
-            home = homes.get(step.writes[0].name) if step.writes[0] else None
-            self._hold(step, self._control(step) if step.bodies else self._compute(step, home))
+    def run(self, steps: Sequence[Step | Chain], homes: Homes = NO_HOMES) -> None:
+        for step in steps:
+            if isinstance(step, Chain):
+                self._run_chain(step, homes)
+            else:
+                self._hold(step, self._control(step) if step.bodies else self._compute(step, homes))
             for name in step.frees:
                 del self.held[name]
 
-    def _compute(self, step: Step, home: Home | None) -> Iterable[Lanes]:
-        results, seconds = zip(*[lane.compute(step, home) for lane in self.lanes], strict=True)
+    def _run_chain(self, chain: Chain, homes: Homes) -> None:
+        lane, outputs = self.lanes[0], []
+        inputs = [lane.read(layer, read) for layer, read in chain.reads]
+        for write, block in chain.stored:
+            values, home = lane.place(write, homes) or (empty(block.shape, FLOAT32), None)
+            self.held[write.name] = [Piece(block, (values,), True, () if home is None else (home,))]
+            outputs.append(values)
+        start = kernel_clock()
+        sums, shares = chain.routine.run(inputs, outputs)
+        elapsed, findings = kernel_clock() - start, self.observer.findings
+        for layer, share in zip(chain.layers, shares.tolist(), strict=False):
+            findings.add_seconds(layer, share * elapsed)
+        found = [Statistics.of_sums(chain.routine.size, row) for row in sums.tolist()]
+        taps = cast("Mapping[str, StatisticsTap[R]]", self.observer.taps)
+        for name, kind, row in chain.measured:
+            findings.records[name] = taps[name].record(kind, found[row], True)
+
+    def _compute(self, step: Step, homes: Homes) -> Iterable[Sequence[Output]]:
+        results, seconds = zip(*[lane.compute(step, homes) for lane in self.lanes], strict=True)
         self.observer.findings.add_seconds(step.layer, sum(seconds))
         return zip(*results, strict=True)
 
-    def _hold(self, step: Step, outputs: Iterable[Lanes]) -> None:
-        for write, values in zip(filter(None, step.writes), outputs, strict=True):
-            piece = Piece(write.block or Block.whole(values[0].shape), values)
+    def _hold(self, step: Step, outputs: Iterable[Sequence[Output]]) -> None:
+        for write, lanes in zip(filter(None, step.writes), outputs, strict=True):
+            values, homes = zip(*lanes, strict=True)
+            block = write.block or Block.whole(values[0].shape)
+            piece = Piece(block, values, True, () if homes[0] is None else homes)
             self.held[write.name] = [piece]
             if write.name in self.observer.taps:
-                stored = tuple(write.stored_type(step.layer, p) for p in self.precisions)
+                stored = tuple([write.stored_type(step.layer, p) for p in self.precisions])
                 self.observer.see(write.name, piece, stored)
 
-    def _control(self, step: Step) -> list[Lanes]:
+    def _control(self, step: Step) -> list[list[Output]]:
         repeats = len(step.bodies) == 1  # an If has two bodies, and runs one of them once
         inner = _Observer(self.observer.taps, self.observer.looping or repeats)
         try:
@@ -161,10 +145,12 @@ class _Frame(Generic[R]):
             alone = [self._alone(lane)._run_bodies(step, _Observer({})) for lane in self.lanes]
             outputs = [tuple(value for (value,) in values) for values in zip(*alone, strict=True)]
         return [
-            tuple(
-                lane.store(step.layer, write, contiguous(x, compute_dtype(write.dtype)), [x])
+            [
+                Output(
+                    lane.store(step.layer, write, contiguous(x, compute_dtype(write.dtype)), [x])
+                )
                 for lane, x in zip(self.lanes, values, strict=True)
-            )
+            ]
             for write, values in zip(step.writes, outputs, strict=False)
             if write
         ]
@@ -176,7 +162,7 @@ class _Frame(Generic[R]):
             body, held = step.bodies[number], dict(outside)
             for at, values in enumerate(arguments):
                 held[body_argument(at)] = [Piece(Block.whole(values[0].shape), values)]
-            _Frame(self.precisions, self.sources, held, observer).run(body)
+            _Frame(self.precisions, self.sources, held, observer).run(body.steps)
             return [held[name][0].lanes for name in body.exports]
 
         def lanes_of(read: Read | Array) -> Lanes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from tensortap.ops.compiled import kernel_clock
 from tensortap.ops.tensors import Array, compute_dtype
 from tensortap.pipeline.binding import as_outputs
 from tensortap.pipeline.errors import UserError, dims
-from tensortap.pipeline.homes import Home
+from tensortap.pipeline.homes import Homes
 from tensortap.pipeline.pieces import Piece, gather
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.program import Read, Step, Write
@@ -27,6 +28,11 @@ def layer_failed(layer: str, error: Exception) -> UserError:
     )
 
 
+class Output(NamedTuple):
+    values: Array
+    home: Array | None = None
+
+
 @dataclass(slots=True)
 class Lane:
     number: int
@@ -34,33 +40,41 @@ class Lane:
     held: Mapping[str, Sequence[Piece]]
     sources: Mapping[str, Source]
 
-    def compute(self, step: Step, home: Home | None) -> tuple[list[Array], float]:
+    def compute(self, step: Step, homes: Homes) -> tuple[list[Output], float]:
         """The step's outputs as stored, and the seconds that its kernel took."""
-        layer = step.layer
+        layer, writes = step.layer, step.writes
         arguments = [self.read(layer, r) if isinstance(r, Read) else r for r in step.reads]
-        if home and (first := step.writes[0]) and first.block:
-            offer(home.place(first.block, compute_dtype(first.dtype), self.number))
+        places = [self.place(write, homes) for write in writes]
+        offer(places[0].values if places[0] else None)
         start = kernel_clock()
         try:
-            results = zip(step.writes, as_outputs(step.function(*arguments)), strict=False)
-            outputs = [(write, _as_planned(value, write)) for write, value in results if write]
+            results = zip(writes, as_outputs(step.function(*arguments)), places, strict=False)
+            outputs = [(w, _as_planned(value, w, place), place) for w, value, place in results if w]
         except REFUSALS as error:
             raise layer_failed(layer, error) from error
         finally:
             offer(None)
         seconds = kernel_clock() - start
-        return [self.store(layer, write, value, arguments) for write, value in outputs], seconds
+        return [
+            Output(self.store(layer, write, value, arguments), place and place.home)
+            for write, value, place in outputs
+        ], seconds
+
+    def place(self, write: Write | None, homes: Homes) -> Output | None:
+        """Where the block must be written, if its tensor has a home."""
+        if not (write and write.name in homes.names and write.block):
+            return None
+        home = homes.claim(write.name, write.block, compute_dtype(write.dtype), self.number)
+        return Output(home[write.block.index], home)
 
     def read(self, layer: str, read: Read) -> Array:
-        rounding = self.precision.rounding(layer, read.dtype) if read.rounds else None
+        lane = 0 if self.precision.local and not read.own else self.number
+        rounding = read.rounding(layer, self.precision, from_fp32=lane != self.number)
         if read.name not in self.held:
             assert read.block is not None, "a weight's shape is always known"
             return read_weight(self.sources[read.name], read.block, rounding)
-        lane = 0 if self.precision.local and not read.own else self.number
         value = gather(self.held[read.name], read.block, lane)
-        stored_low = read.writer is not None and read.writer not in self.precision.keep
-        already_rounded = stored_low and lane == self.number
-        return value if rounding is None or already_rounded else rounding.copied(value)
+        return value if rounding is None else rounding.copied(value)
 
     def store(
         self, layer: str, write: Write, value: Array, shared: Sequence[Array | None]
@@ -74,7 +88,10 @@ class Lane:
         return rounding.in_place(value) if owned else rounding.copied(value)
 
 
-def _as_planned(value: Array, write: Write) -> Array:
+def _as_planned(value: Array, write: Write, place: Output | None) -> Array:
     if write.block is not None and value.shape != write.block.shape:
         raise ValueError(f"it gave the shape {dims(value.shape)}, not {dims(write.block.shape)}")
-    return contiguous(value, compute_dtype(write.dtype))
+    if place is None:
+        return contiguous(value, compute_dtype(write.dtype))
+    np.copyto(place.values, value, casting="unsafe")  # nothing moves if the kernel took the offer
+    return place.values

@@ -13,7 +13,7 @@ from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.program import Program
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
 class Plan:
     """`stages` holds, in order, the programs of each stage's blocks."""
 
@@ -22,6 +22,7 @@ class Plan:
     stages: list[tuple[Program, ...]]
     slots: dict[str, Slot]
     reuse: bool
+    parallelism: Parallelism
 
 
 def make_plan(
@@ -34,4 +35,4 @@ def make_plan(
 ) -> Plan:
     facts = infer_facts(graph, bindings, inputs)
     programs = programs_within_limit(graph, bindings, facts, parallelism, reuse)
-    return Plan(graph, bindings, programs, plan_memory(graph, reuse, pooling), reuse)
+    return Plan(graph, bindings, programs, plan_memory(graph, reuse, pooling), reuse, parallelism)

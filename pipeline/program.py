@@ -1,7 +1,9 @@
 """What one task does: the steps of a stage over one block. It is the same in any precision."""
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import Array, DType, compute_dtype
@@ -21,6 +23,13 @@ class Read(NamedTuple):
     rounds: bool
     writer: str | None = None
     own: bool = False
+
+    def rounding(
+        self, layer: str, precision: Precision, from_fp32: bool = False
+    ) -> Rounding | None:
+        """What `layer` has still to do to the tensor, which may come from a run in float32."""
+        already = self.writer is not None and self.writer not in precision.keep and not from_fp32
+        return precision.rounding(layer, self.dtype) if self.rounds and not already else None
 
 
 class Write(NamedTuple):
@@ -52,13 +61,15 @@ class Step(NamedTuple):
     writes: tuple[Write | None, ...]
     frees: tuple[str, ...] = ()
     bodies: tuple["Program", ...] = ()
+    pointwise: bool = False
 
     def captured(self) -> list[str]:
         """The tensors that its bodies read from outside."""
         return [n for body in self.bodies for n in (*body.imports, *body.weights, *body.inputs)]
 
 
-class Program(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Program:
     """`imports` numbers the blocks that it reads of each tensor from an earlier stage."""
 
     steps: tuple[Step, ...]
@@ -73,6 +84,35 @@ class Program(NamedTuple):
             for body in step.bodies:
                 yield from body.writes()
             yield from ((step.layer, write) for write in step.writes if write)
+
+    @cached_property
+    def written(self) -> tuple[str, ...]:
+        return tuple(write.name for _, write in self.writes())
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """Its first layer and its last."""
+        return self.steps[0].layer, self.steps[-1].layer
+
+
+Stage = tuple[Program, ...]
+
+
+class _Importer(Protocol):
+    @property
+    def imports(self) -> Mapping[str, tuple[int, ...]]: ...
+
+
+def last_readers(stages: Sequence[Sequence[_Importer]], outputs: Iterable[str]) -> dict[str, int]:
+    """The number of the last stage to import each tensor. The outputs outlast them all."""
+    readers = {name: at for at, stage in enumerate(stages) for p in stage for name in p.imports}
+    return readers | dict.fromkeys(outputs, len(stages))
+
+
+def gathered(stages: Iterable[Sequence[_Importer]]) -> frozenset[str]:
+    """The tensors of which some block reads several."""
+    imports = (pair for stage in stages for program in stage for pair in program.imports.items())
+    return frozenset(name for name, numbers in imports if len(numbers) > 1)
 
 
 def body_argument(position: int) -> str:

@@ -105,14 +105,17 @@ def read_whole(source: Source) -> Array:
     return source.read(Block.whole(source.type.shape))
 
 
+def is_small(source: Source) -> bool:
+    return isinstance(source, MemorySource) and source.array.size <= SMALL_VALUES
+
+
 def small_value(source: Source) -> Array | None:
     return read_whole(source) if source.type.size <= SMALL_VALUES else None
 
 
 def read_weight(source: Source, block: Block, rounding: Rounding | None) -> Array:
     """A block of a weight as kernels take it, from this process's bounded caches."""
-    small = isinstance(source, MemorySource) and source.array.size <= SMALL_VALUES
-    return (_small_weights if small else _weights)(source, block, rounding)
+    return (_small_weights if is_small(source) else _weights)(source, block, rounding)
 
 
 def _prepared(source: Source, block: Block, rounding: Rounding | None) -> Array:

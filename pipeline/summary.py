@@ -3,13 +3,13 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from tensortap.ops.tensors import FLOAT32, DType
+from tensortap.pipeline.findings import Findings
 from tensortap.pipeline.graph import Layer
-from tensortap.pipeline.interpreter import Findings
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.statistics import is_quantized
@@ -124,23 +124,18 @@ def summarise(
     return Summary(model, target, precision.name, precision.overflow, keep, tasks, rows, transdata)
 
 
-def _rows(layer: Layer, plan: Plan, findings: Findings[TensorRecord]) -> list[Row]:
-    records = {name: findings.records.get(name) for name in layer.outputs}
-    kernel_place = layer.kernel_place or _place(next(filter(None, records.values()), None))
-    return [
-        Row(
-            name=name,
-            layer=layer.name,
-            op=layer.op,
-            kernel=f"{layer.op}:{kernel_place}",
-            place=(None if record else layer.unused_place) or layer.output_place or _place(record),
-            native=all(plan.bindings[node].native for node in layer.nodes),
-            time_us=round(findings.seconds.get(layer.name, 0.0) * 1e6, 3),
-            **plan.slots[name]._asdict(),
-            **(_measured(record) if record else {}),
-        )
-        for name, record in records.items()
-    ]
+def _rows(layer: Layer, plan: Plan, findings: Findings[TensorRecord]) -> Iterator[Row]:
+    records = [findings.records.get(name) for name in layer.outputs]
+    kernel = f"{layer.op}:{layer.kernel_place or _place(next(filter(None, records), None))}"
+    native = all(plan.bindings[node].native for node in layer.nodes)
+    time_us = round(findings.seconds.get(layer.name, 0.0) * 1e9) / 1e3
+    for name, record in zip(layer.outputs, records, strict=True):
+        buffer, alias, live = plan.slots[name]
+        place = (None if record else layer.unused_place) or layer.output_place or _place(record)
+        row = Row(name, alias, layer.name, layer.op, kernel, place, native, buffer, live, time_us)
+        if record:
+            _fill(row, record)
+        yield row
 
 
 def _place(record: TensorRecord | None) -> str:
@@ -159,23 +154,10 @@ def _name(dtype: DType) -> str:
     return dtype.name  # NumPy works this out anew each time
 
 
-def _measured(record: TensorRecord) -> dict[str, Any]:
-    statistics = record.statistics
-    low, high = statistics.finite_range
-    has_codes = is_quantized(record.type.dtype) and statistics.size > 0
-    return {
-        "unused": False,
-        "shape": record.type.shape,
-        "dtype": _name(record.type.dtype),
-        "bytes": record.type.nbytes,
-        "blocks": record.blocks,
-        "mean": statistics.mean,
-        "std": statistics.std,
-        "ave_grow_rate": statistics.ave_grow_rate,
-        "min": low,
-        "max": high,
-        "nan": statistics.nan,
-        "inf": statistics.inf,
-        "at_limits": statistics.at_limits / statistics.size if has_codes else None,
-        "path": record.path,
-    }
+def _fill(row: Row, record: TensorRecord) -> None:
+    kind, found, row.path, row.blocks = record
+    row.unused, row.shape, row.dtype, row.bytes = False, kind.shape, _name(kind.dtype), kind.nbytes
+    row.mean, row.std, row.ave_grow_rate = found.mean, found.std, found.ave_grow_rate
+    (row.min, row.max), row.nan, row.inf = found.finite_range, found.nan, found.inf
+    if is_quantized(kind.dtype) and found.size:
+        row.at_limits = found.at_limits / found.size

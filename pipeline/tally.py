@@ -11,7 +11,7 @@ import numpy as np
 
 from tensortap.ops.tensors import FLOAT32, DType, TensorType, compute_dtype, is_float
 from tensortap.pipeline.deviation import Deviation
-from tensortap.pipeline.interpreter import Findings
+from tensortap.pipeline.findings import Findings
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.progress import Flag

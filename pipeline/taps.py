@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import Array, DType, TensorType
 from tensortap.pipeline.array_writer import ArrayWriter
+from tensortap.pipeline.findings import StatisticsTap
 from tensortap.pipeline.lods import offsets_of
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.plan import Plan
@@ -29,29 +30,33 @@ class TensorRecord(NamedTuple):
         )
 
 
+def _record(kind: TensorType, statistics: Statistics, final: bool) -> TensorRecord:
+    return TensorRecord(kind, statistics, None, int(final))
+
+
+MEASURE = StatisticsTap(_record)
+
+
 @dataclass(frozen=True, slots=True)
-class ProfileTap:
-    dump: ArrayWriter | None = None
+class DumpTap:
+    writer: ArrayWriter
 
     def __call__(self, piece: Piece, stored: tuple[DType, ...]) -> TensorRecord:
-        values, dtype = piece.lanes[0], stored[0]
-        kind, statistics = TensorType(piece.block.extent, dtype), Statistics.of(values)
-        if self.dump is None or not piece.final:
-            return TensorRecord(kind, statistics, None, int(piece.final))
-        self.dump.write(piece.block, values, dtype)
-        return TensorRecord(kind, statistics, self.dump.path)
+        record = MEASURE(piece, stored)
+        if not piece.final:
+            return record
+        self.writer.write(piece.block, piece.lanes[0], stored[0])
+        return record._replace(path=self.writer.path)
 
 
-def dump_taps(plan: Plan, store: StoreWriter, names: Collection[str]) -> dict[str, ProfileTap]:
+def dump_taps(plan: Plan, store: StoreWriter, names: Collection[str]) -> dict[str, DumpTap]:
     rows, taps = _array_numbers(plan, names), {}
     store.begin_tensors()
     for first, *others in plan.stages:
         for _, write in first.writes():
             if write.name in rows:
                 chunks = write.block.shape if others and write.block else None
-                taps[write.name] = ProfileTap(
-                    store.array_writer(rows[write.name], write.name, chunks)
-                )
+                taps[write.name] = DumpTap(store.array_writer(rows[write.name], write.name, chunks))
     return taps
 
 

@@ -1,55 +1,95 @@
-"""Runs a task graph on Dask's threaded scheduler, in the plan's order."""
+"""Runs a task graph on threads, in the order of its priorities.
+
+A thread that finishes a task takes the next one itself. Dask's own local scheduler hands every task
+to a pool and back, and those hand-overs take as long as a typical stage does.
+"""
 
 import functools
+import heapq
 import os
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+import threading
+from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
-import dask.local
+from dask.task_spec import Task
 from dask.typing import Key
 
 from tensortap.pipeline.lowering import TaskGraph
 
 
 def compute_on_threads(graph: TaskGraph, threads: int) -> list[Any]:
-    tasks = {key: task for group in graph.groups for key, task in group.tasks.items()}
-    groups = {key: group for group in graph.groups for key in group.tasks}
-    pool, started = _pool(threads, os.getpid()), list[Future[Any]]()
-
-    # Left alone, the scheduler defers the small tasks, and each of them pins a block.
-    def follow_priorities(_: object, state: dict[str, Any]) -> None:
-        state["ready"].sort(key=lambda key: groups[key].priority)
-
-    def after_task(key: Key, value: object, dsk: object, state: dict[str, Any], _: int) -> None:
-        follow_priorities(dsk, state)
-        started[:] = [future for future in started if not future.done()]
-
-    def submit(function: Any, calls: list[tuple[Any, ...]]) -> Future[Any]:
-        """Waking a thread takes longer than a quick task does, so those run here."""
-        # One thread is the caller's own: a batch's threads would queue for a shared pool of one.
-        if threads > 1 and not groups[calls[0][0]].quick:
-            started.append(pool.submit(function, calls))
-            return started[-1]
-        done = Future[Any]()
-        done.set_result(function(calls))
-        return done
-
+    """The caller is one of the threads. No task is still running when this returns or raises."""
+    run = _Run(graph)
+    helpers = [_pool(threads, os.getpid()).submit(run.work) for _ in range(threads - 1)]
     try:
-        values = dask.local.get_async(
-            submit,
-            threads,
-            tasks,
-            graph.results + graph.held,
-            callbacks=[(None, follow_priorities, None, after_task, None)],
-            chunksize=1,
-        )
-    except Exception:
-        wait(started)  # a block that is still running may be writing to the store
-        raise
-    return list(values[: len(graph.results)])
+        run.work()
+    finally:
+        run.stop()
+        wait([helper for helper in helpers if not helper.cancel()])
+    if run.failure is not None:
+        raise run.failure
+    return [run.values[key] for key in graph.results]
+
+
+class _Run:
+    def __init__(self, graph: TaskGraph) -> None:
+        by_priority = sorted(graph.groups, key=lambda group: -group.priority)
+        self.tasks = [task for group in by_priority for task in group.tasks.values()]
+        self.missing = [len(task.dependencies) for task in self.tasks]
+        self.ready = [number for number, count in enumerate(self.missing) if not count]  # a heap
+        self.dependents = defaultdict[Key, list[int]](list)
+        self.readers = Counter(graph.results + graph.held)
+        for number, task in enumerate(self.tasks):
+            for key in task.dependencies:
+                self.dependents[key].append(number)
+                self.readers[key] += 1
+        self.values: dict[Key, Any] = {}
+        self.left, self.changed = len(self.tasks), threading.Condition(threading.Lock())
+        self.failure: BaseException | None = None
+
+    def work(self) -> None:
+        try:
+            while (number := self._take()) is not None:
+                task = self.tasks[number]
+                self._finish(task, task({key: self.values[key] for key in task.dependencies}))
+        except BaseException as error:
+            self.failure = self.failure or error
+            self.stop()
+
+    def stop(self) -> None:
+        with self.changed:
+            self.left = 0
+            self.changed.notify_all()
+
+    def _take(self) -> int | None:
+        with self.changed:
+            while self.left > 0 and not self.ready:
+                self.changed.wait()
+            if self.left <= 0:
+                return None
+            number = heapq.heappop(self.ready)
+            if self.ready:
+                self.changed.notify()
+            return number
+
+    def _finish(self, task: Task, value: object) -> None:
+        with self.changed:
+            self.values[task.key] = value
+            for key in task.dependencies:
+                self.readers[key] -= 1
+                if not self.readers[key]:
+                    del self.values[key]
+            for dependent in self.dependents[task.key]:
+                self.missing[dependent] -= 1
+                if not self.missing[dependent]:
+                    heapq.heappush(self.ready, dependent)
+            self.left -= 1
+            if not self.left:
+                self.changed.notify_all()
 
 
 @functools.cache
 def _pool(threads: int, process: int) -> ThreadPoolExecutor:
     """A forked process has none of its parent's threads, so it needs a pool of its own."""
-    return ThreadPoolExecutor(threads, "tensortap")
+    return ThreadPoolExecutor(threads - 1, "tensortap")

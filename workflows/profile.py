@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Self, Unpack
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.execution import execute
+from tensortap.pipeline.findings import Tap
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.progress import Flag, Progress, job_name
 from tensortap.pipeline.store import StoreWriter, check_writable, store_location
 from tensortap.pipeline.summary import Summary, summarise
-from tensortap.pipeline.taps import ProfileTap, TensorRecord, dump_offsets, dump_taps
+from tensortap.pipeline.taps import MEASURE, DumpTap, TensorRecord, dump_offsets, dump_taps
 from tensortap.workflows.arguments import checked_blocks, parse_size, several
 from tensortap.workflows.dumps import dated_store, dump_asked_by_environment, matching_tensors
 from tensortap.workflows.inputs import ImageOptions, Inputs, given_arrays
@@ -124,10 +125,10 @@ class Profiler:
         return Run(summary, location, outputs, lods)
 
     def _profile(
-        self, plan: Plan, feeds: Mapping[str, Array], dumps: Mapping[str, ProfileTap]
+        self, plan: Plan, feeds: Mapping[str, Array], dumps: Mapping[str, DumpTap]
     ) -> tuple[Summary, dict[str, Array], dict[str, TensorRecord]]:
         model, precision = self._model, self._precision
-        taps = {**dict.fromkeys(plan.slots, ProfileTap()), **dumps}
+        taps: dict[str, Tap[TensorRecord]] = {**dict.fromkeys(plan.slots, MEASURE), **dumps}
         job = job_name(model.name, precision.name)
         with self._executor.span(job):
             findings, (outputs,), tasks = execute(plan, feeds, [precision], taps, self._executor)

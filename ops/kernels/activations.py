@@ -1,41 +1,42 @@
 """Activation functions."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from tensortap.ops.buffers import empty
-from tensortap.ops.compiled import compiled, readonly
+from tensortap.ops.buffers import copy
+from tensortap.ops.formulas import on_machine, output_for
 from tensortap.ops.kernels.elementwise import apply
 from tensortap.ops.registry import op
 from tensortap.ops.rules import elementwise
+from tensortap.ops.strips import Opcode
 from tensortap.ops.tensors import FLOAT32, Array
 
 
-@op("Clip", blocks=elementwise)
+@op("Clip", blocks=elementwise, pointwise=True)
 def clip(x: Array, min: Array | None = None, max: Array | None = None) -> Array:
-    low, high = (None if bound is None else bound.astype(x.dtype).flat[0] for bound in (min, max))
-    out = empty(x.shape, x.dtype)
-    np.clip(x, low, high, out=out)
-    return out
+    bounds: list[Any] = [None if at is None else at.astype(x.dtype).flat[0] for at in (min, max)]
+    return x.clip(bounds[0], bounds[1], out=output_for(x))
 
 
-@op("Relu", blocks=elementwise)
+@op("Relu", blocks=elementwise, pointwise=True)
 def relu(x: Array) -> Array:
     # With both bounds, clip runs several times as fast as np.maximum against a scalar.
     return clip(x, np.array(0), np.array(np.inf) if x.dtype.kind == "f" else None)
 
 
-@op("HardSigmoid", blocks=elementwise)
+@op("HardSigmoid", blocks=elementwise, pointwise=True)
 def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
     out = apply(np.multiply, x, np.array(alpha, x.dtype))
     out += beta
-    np.clip(out, 0, 1, out=out)
-    return out
+    return out.clip(0, 1, out=out)
 
 
-@op("Sigmoid", blocks=elementwise)
+@op("Sigmoid", blocks=elementwise, pointwise=True)
 def sigmoid(x: Array) -> Array:
+    if x.dtype == FLOAT32:
+        return on_machine(Opcode.SIGMOID, x)
     out = apply(np.negative, x)
     np.exp(out, out=out)
     out += 1
@@ -43,12 +44,12 @@ def sigmoid(x: Array) -> Array:
     return out
 
 
-@op("HardSwish", blocks=elementwise)
+@op("HardSwish", blocks=elementwise, pointwise=True)
 def hard_swish(x: Array) -> Array:
     return _gated(x, hard_sigmoid(x, alpha=1 / 6))
 
 
-@op("Swish", blocks=elementwise)
+@op("Swish", blocks=elementwise, pointwise=True)
 def swish(x: Array, *, alpha: float = 1.0) -> Array:
     return _gated(x, sigmoid(x if alpha == 1 else x * alpha))
 
@@ -81,7 +82,7 @@ def _gated(x: Array, gate: Array) -> Array:
     return gate
 
 
-@op("PRelu", since=7, blocks=elementwise)
+@op("PRelu", since=7, blocks=elementwise, pointwise=True)
 def parametric_relu(x: Array, slope: Array) -> Array:
     # A sum of the two sides is far quicker than a choice between them, whose branch is random.
     out = _below_zero(x)
@@ -90,7 +91,7 @@ def parametric_relu(x: Array, slope: Array) -> Array:
     return out
 
 
-@op("LeakyRelu", blocks=elementwise)
+@op("LeakyRelu", blocks=elementwise, pointwise=True)
 def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
     return parametric_relu(x, np.array(alpha, x.dtype))
 
@@ -123,40 +124,14 @@ def _below_zero(x: Array) -> Array:
     return clip(x, np.array(-np.inf) if x.dtype.kind == "f" else None, np.array(0))
 
 
-# A minimax fit of erf(x) / x as a ratio of polynomials in x**2 on [0, 4], good to 2.5e-8.
-_ERF_NUMERATOR = np.array(
-    [1.98679473e-06, 0.000284563467, 0.00388325075, 0.0531014594, 0.193542933, 1.12837914], FLOAT32
-)
-_ERF_DENOMINATOR = np.array(
-    [3.74201749e-05, 0.00118554784, 0.0152070657, 0.115349115, 0.504855515, 1.0], FLOAT32
-)
-_ERF_SATURATES = np.float32(3.92)  # from here on, erf rounds to 1
-
-
-@compiled
-def _erf(values: Array, out: Array) -> None:
-    one = np.float32(1)
-    for i in range(values.size):
-        x = values[i]
-        above, below = _ERF_NUMERATOR[0], _ERF_DENOMINATOR[0]
-        for power in range(1, _ERF_NUMERATOR.size):
-            above = above * (x * x) + _ERF_NUMERATOR[power]
-            below = below * (x * x) + _ERF_DENOMINATOR[power]
-        y = x * above / below
-        out[i] = np.copysign(one, x) if np.abs(x) > _ERF_SATURATES or np.abs(y) > one else y
-
-
-@op("Erf", blocks=elementwise)
+@op("Erf", blocks=elementwise, pointwise=True)
 def erf(x: Array) -> Array:
-    out = empty(x.shape, x.dtype)
     if x.dtype == FLOAT32:
-        _erf(readonly(x).reshape(-1), out.reshape(-1))
-    else:
-        out[...] = np.vectorize(math.erf, otypes=[np.float64])(x)
-    return out
+        return on_machine(Opcode.ERF, x)
+    return copy(np.vectorize(math.erf, otypes=[np.float64])(x), x.dtype)
 
 
-@op("Gelu", blocks=elementwise)
+@op("Gelu", blocks=elementwise, pointwise=True)
 def gelu(x: Array, *, approximate: str = "none") -> Array:
     if approximate == "tanh":
         gate = apply(np.square, x)
@@ -170,11 +145,11 @@ def gelu(x: Array, *, approximate: str = "none") -> Array:
     return _gated(x, gate)
 
 
-@op("SwiGLU", blocks=elementwise)
+@op("SwiGLU", blocks=elementwise, pointwise=True)
 def swish_gated(a: Array, b: Array, *, alpha: float = 1.0) -> Array:
     return apply(np.multiply, swish(a, alpha=alpha), b)
 
 
-@op("GeGLU", blocks=elementwise)
+@op("GeGLU", blocks=elementwise, pointwise=True)
 def gelu_gated(a: Array, b: Array, *, approximate: str = "none") -> Array:
     return apply(np.multiply, gelu(a, approximate=approximate), b)

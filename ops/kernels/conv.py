@@ -4,20 +4,23 @@ For a block of channels the rule replaces `group`, the number of groups, with a 
 group that the block touches, the span of that group's filters which it computes.
 """
 
+import functools
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from tensortap.ops import windows
 from tensortap.ops.blocks import Block
-from tensortap.ops.buffers import empty
+from tensortap.ops.buffers import contiguous, empty
 from tensortap.ops.compiled import readonly
+from tensortap.ops.dense import convolve_dense
 from tensortap.ops.depthwise import convolve_planes
-from tensortap.ops.patches import gather_product, scatter_product
+from tensortap.ops.patches import scatter_product
 from tensortap.ops.registry import op
 from tensortap.ops.rules import Needs, channels, leading
-from tensortap.ops.tensors import Array, TensorType
+from tensortap.ops.tensors import Array, Shape, TensorType
 from tensortap.ops.windows import Ints, Window
 
 _MOST_DEPTHWISE_FILTERS = 4  # on one input channel; with more, a matrix product is quicker
@@ -59,39 +62,57 @@ def conv(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Array:
-    window = windows.sliding(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
-    spans = _filter_spans(group, len(w) // (1 if group is None or group.ndim else int(group)))
+    groups = 1 if group is None else tuple(group.ravel().tolist()) if group.ndim else int(group)
+    attributes = (values and tuple(values) for values in (strides, dilations, pads))
+    shape, window, parts, sources = _arrange(x.shape, w.shape, groups, auto_pad, *attributes)
+    if b is not None and b.size != len(w):
+        raise ValueError(f"a bias of shape {b.shape} does not fit {len(w)} filters")
+    out = empty(shape, x.dtype)
+    images, filters, planes = _flat(x), _flat(contiguous(w, x.dtype)), _flat(out)
+    if window is None:
+        for inputs, outputs, _ in parts:
+            np.matmul(filters[outputs, :, 0], images[:, inputs], out=planes[:, outputs])
+        return _add_bias(out, b)
+    bias = np.zeros(len(w), x.dtype) if b is None else contiguous(b, x.dtype).reshape(-1)
+    if sources is not None:
+        convolve_planes(images, filters[:, 0], bias, sources, window, planes)
+        return out
+    for inputs, outputs, _ in parts:
+        for sample in range(len(x)):
+            given = images[sample, inputs], filters[outputs], bias[outputs]
+            convolve_dense(*given, window, planes[sample, outputs])
+    return out
+
+
+class _Arrangement(NamedTuple):
+    """`window` is None for a plain matrix product. `sources` are depthwise filters' channels."""
+
+    shape: Shape
+    window: Window | None
+    groups: tuple[tuple[slice, slice, slice], ...]
+    sources: Array | None
+
+
+@functools.lru_cache(maxsize=1024)
+def _arrange(
+    x: Shape,
+    w: Shape,
+    group: int | tuple[int, ...],
+    auto_pad: str,
+    strides: Ints,
+    dilations: Ints,
+    pads: Ints,
+) -> _Arrangement:
+    window = windows.sliding(x[2:], w[2:], strides, dilations, pads, auto_pad)
+    spans = np.reshape((0, w[0] // group) * group if isinstance(group, int) else group, (-1, 2))
     counts = spans[:, 1] - spans[:, 0]
-    if x.shape[1] != len(spans) * w.shape[1] or counts.sum() != len(w):
+    if x[1] != len(spans) * w[1] or counts.sum() != w[0]:
         raise ValueError(_mismatch(x, w, len(spans)))
-    out = empty((len(x), len(w), *(axis.positions for axis in window)), x.dtype)
-    images, planes, volume = _flat(readonly(x)), _flat(out), windows.as_volume(window)
-    if w.shape[1] == 1 and counts.max() <= _MOST_DEPTHWISE_FILTERS:
-        sources = np.repeat(np.arange(len(counts)), counts)
-        convolve_planes(images, w.reshape(len(w), -1), sources, volume, planes)
-    else:
-        for inputs, outputs, _ in _groups(spans, w.shape[1]):
-            _dense(images[:, inputs], _flat(w[outputs]), volume, planes[:, outputs])
-    return _add_bias(out, b)
-
-
-def _dense(images: Array, w: Array, window: Window, planes: Array) -> None:
-    filters, inputs, taps = w.shape
-    unit_stride = all(axis.stride == 1 for axis in window)
-    if taps == 1 and unit_stride and not any(axis.before or axis.after for axis in window):
-        np.matmul(w[:, :, 0], images, out=planes)
-    elif unit_stride and 2 * filters <= inputs and np.isfinite(w).all():
-        # With few filters, the patches of the output are far smaller than those of the input.
-        # This way never multiplies the padding, which matters only to a non-finite weight.
-        mirrored = w[:, :, ::-1].transpose(0, 2, 1).reshape(filters * taps, inputs)
-        inverse = tuple(
-            a._replace(length=a.positions, positions=a.length, before=a.reach - 1 - a.before)
-            for a in window
-        )
-        _scatter_samples(mirrored, images, inverse, planes)
-    else:
-        for image, out in zip(images, planes, strict=True):
-            gather_product(w.reshape(filters, -1), image, window, out)
+    shape, volume = (x[0], w[0], *(axis.positions for axis in window)), windows.as_volume(window)
+    if w[1] == 1 and counts.max() <= _MOST_DEPTHWISE_FILTERS:
+        return _Arrangement(shape, volume, (), np.repeat(np.arange(len(counts)), counts))
+    pointwise = all(axis.is_pointwise for axis in window)
+    return _Arrangement(shape, None if pointwise else volume, tuple(_groups(spans, w[1])), None)
 
 
 def _conv_transpose_blocks(
@@ -128,7 +149,7 @@ def conv_transpose(
     )
     spans = _filter_spans(group, w.shape[1])
     if x.shape[1] != len(w) or len(w) % len(spans):
-        raise ValueError(_mismatch(x, w, len(spans)))
+        raise ValueError(_mismatch(x.shape, w.shape, len(spans)))
     out = empty((len(x), int(np.diff(spans).sum()), *(axis.length for axis in window)), x.dtype)
     images, planes, volume = _flat(readonly(x)), _flat(out), windows.as_volume(window)
     for inputs, outputs, filters in _groups(spans, len(w) // len(spans)):
@@ -170,5 +191,5 @@ def _add_bias(out: Array, b: Array | None) -> Array:
     return out
 
 
-def _mismatch(x: Array, w: Array, groups: int) -> str:
-    return f"{x.shape[1]} input channels do not fit weights {w.shape} in {groups} group(s)"
+def _mismatch(x: Shape, w: Shape, groups: int) -> str:
+    return f"{x[1]} input channels do not fit weights {w} in {groups} group(s)"

@@ -4,7 +4,8 @@ import functools
 
 import numpy as np
 
-from tensortap.ops.buffers import copy, empty
+from tensortap.ops.buffers import copy
+from tensortap.ops.formulas import OPCODES, output_for
 from tensortap.ops.registry import op
 from tensortap.ops.rules import elementwise
 from tensortap.ops.tensors import Array, DType
@@ -63,7 +64,7 @@ _COMPARISONS = {
 
 def apply(ufunc: np.ufunc, *inputs: Array, dtype: DType | None = None) -> Array:
     """Call a ufunc into recycled memory. The result has the first input's type by default."""
-    out = empty(np.broadcast(*inputs).shape, inputs[0].dtype if dtype is None else dtype)
+    out = output_for(*inputs, dtype=dtype)
     ufunc(*inputs, out=out, casting="unsafe")
     return out
 
@@ -82,20 +83,22 @@ def _compare(ufunc: np.ufunc, *inputs: Array) -> Array:
 
 for _kernel, _table in ((_unary, _UNARY), (_fold, _FOLDED), (_compare, _COMPARISONS)):
     for _name, _ufunc in _table.items():
-        op(_name, blocks=elementwise)(functools.partial(_kernel, _ufunc))
+        op(_name, blocks=elementwise, pointwise=_ufunc in OPCODES)(
+            functools.partial(_kernel, _ufunc)
+        )
 
 
-@op("Div", blocks=elementwise)
+@op("Div", blocks=elementwise, pointwise=True)
 def divide(a: Array, b: Array) -> Array:
     if a.dtype.kind == "f":
         return apply(np.divide, a, b)
     return apply(np.floor_divide, a - np.fmod(a, b), b)  # integers truncate towards zero
 
 
-@op("Pow", blocks=elementwise)
+@op("Pow", blocks=elementwise, pointwise=True)
 def power(x: Array, exponent: Array) -> Array:
     if exponent.size == 1 and exponent.item() == 2:
-        return apply(np.square, x.reshape(np.broadcast(x, exponent).shape))
+        return apply(np.square, x.reshape(np.broadcast_shapes(x.shape, exponent.shape)))
     if x.dtype.kind == "f":
         return apply(np.power, x, exponent.astype(x.dtype))
     if (exponent < 0).any():  # NumPy refuses negative powers of integers

@@ -7,7 +7,7 @@ import numpy as np
 from tensortap.ops import windows
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
-from tensortap.ops.compiled import compiled, compiled_sum, readonly
+from tensortap.ops.compiled import compiled_sum, readonly
 from tensortap.ops.kernels.elementwise import apply
 from tensortap.ops.kernels.pool import pool_window
 from tensortap.ops.registry import Attributes, op
@@ -23,7 +23,7 @@ def _for_inference(given: Attributes) -> bool:
     return bool(given.get("spatial", 1) and not given.get("training_mode"))
 
 
-@op("BatchNormalization", since=7, blocks=_per_channel, when=_for_inference)
+@op("BatchNormalization", since=7, blocks=_per_channel, when=_for_inference, pointwise=True)
 def batch_norm(
     x: Array,
     scale: Array,
@@ -36,22 +36,14 @@ def batch_norm(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Array:
-    planes = readonly(x).reshape(len(x), math.prod(x.shape[1:2]), math.prod(x.shape[2:]))
-    terms = np.stack([mean, scale / np.sqrt(variance + epsilon), bias], axis=1, dtype=x.dtype)
-    if terms.shape != (planes.shape[1], 3):
-        raise ValueError(f"{planes.shape[1]} channels do not fit parameters of shape {mean.shape}")
-    out = empty(planes.shape, x.dtype)
-    _normalise(planes, terms, out)
-    return out.reshape(x.shape)
-
-
-@compiled
-def _normalise(planes: Array, terms: Array, out: Array) -> None:
-    for sample in range(planes.shape[0]):
-        for channel in range(planes.shape[1]):
-            mean, gain, bias = terms[channel]
-            for i in range(planes.shape[2]):
-                out[sample, channel, i] = (planes[sample, channel, i] - mean) * gain + bias
+    count, gain = math.prod(x.shape[1:2]), scale / np.sqrt(variance + epsilon)
+    if not mean.shape == gain.shape == bias.shape == (count,):
+        raise ValueError(f"{count} channels do not fit parameters of shape {mean.shape}")
+    shape = (count, *(1,) * (x.ndim - 2))
+    out = apply(np.subtract, x, np.asarray(mean, x.dtype).reshape(shape))
+    out *= np.asarray(gain, x.dtype).reshape(shape)
+    out += np.asarray(bias, x.dtype).reshape(shape)
+    return out
 
 
 @compiled_sum

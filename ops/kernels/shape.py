@@ -20,13 +20,13 @@ def _reshape_blocks(block: Block, x: TensorType, shape: Array, **_: object) -> N
     return needs and (*needs, np.array(block.shape))
 
 
-@op("Reshape", blocks=_reshape_blocks, settings=("shape",))
+@op("Reshape", blocks=_reshape_blocks, settings=("shape",), pointwise=True)
 def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
     lengths = enumerate(integers(shape))
     return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in lengths])
 
 
-@op("Flatten", blocks=_same_run)
+@op("Flatten", blocks=_same_run, pointwise=True)
 def flatten(x: Array, *, axis: int = 1) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
@@ -48,7 +48,7 @@ def unsqueeze(x: Array, axes: Array) -> Array:
     return np.expand_dims(x, integers(axes))
 
 
-@op("Identity", blocks=elementwise)
+@op("Identity", blocks=elementwise, pointwise=True)
 def identity(x: Array) -> Array:
     return x
 

@@ -8,41 +8,23 @@ import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
-from tensortap.ops.compiled import compiled, compiled_sum, readonly
+from tensortap.ops.compiled import compiled_sum, inlined, readonly
 from tensortap.ops.kernels.elementwise import apply
+from tensortap.ops.loops.scalars import exp_of_negative
 from tensortap.ops.registry import op
 from tensortap.ops.rules import Needs, lanes
 from tensortap.ops.tensors import FLOAT32, Array, TensorType
 
-_EXP_SERIES = np.array([1 / math.factorial(n) for n in range(7, -1, -1)], FLOAT32)
-_EXP_VANISHES = np.float32(-104)  # below this, exp rounds to 0
-_LOG2_E = np.float32(1 / math.log(2))
-# ln 2 in two parts. The first is short, so that its product with an exponent is exact.
-_LN2_HIGH = np.float32(355 / 512)
-_LN2_LOW = np.float32(math.log(2) - 355 / 512)
-_HEADROOM = 64  # keeps 2**n a normal number down to the smallest subnormal result
-_UNDO_HEADROOM = np.float32(2.0**-_HEADROOM)
 _VALUES_IN_CACHE = 4096
 
 
-@compiled
+@inlined
 def _exp_of_negatives(values: Array) -> None:
-    """In place, as 2**n * exp(r) with a small r. Unlike the C library's, this loop vectorises."""
     for i in range(values.size):
-        vanishes = values[i] < _EXP_VANISHES
-        x = np.float32(0) if vanishes else values[i]
-        n = np.rint(x * _LOG2_E)
-        r = x - n * _LN2_HIGH - n * _LN2_LOW
-        series = _EXP_SERIES[0]
-        for power in range(1, _EXP_SERIES.size):
-            series = series * r + _EXP_SERIES[power]
-        # Adding 2**23 leaves the biased exponent in the lowest bits, with no conversion.
-        biased = np.float32(n + np.float32(2**23 + 127 + _HEADROOM)).view(np.int32)
-        scaled = series * np.int32(biased << 23).view(np.float32) * _UNDO_HEADROOM
-        values[i] = np.float32(0) if vanishes else scaled
+        values[i] = exp_of_negative(values[i])
 
 
-@compiled
+@inlined
 def _in_order(bits: np.int32) -> np.int32:
     """Maps a float's bits to an integer of the same order, and back. Integer maxima vectorise."""
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))

@@ -14,7 +14,7 @@ from tensortap.pipeline.graph import Graph, Node
 from tensortap.pipeline.passes.programs import write_programs
 from tensortap.pipeline.passes.shapes import Facts
 from tensortap.pipeline.passes.stages import MOST_BLOCKS, Parallelism, form_stages
-from tensortap.pipeline.program import Program, Read, Write
+from tensortap.pipeline.program import Program, Read, Write, last_readers
 
 Stages = Sequence[tuple[Program, ...]]
 
@@ -47,8 +47,7 @@ def programs_within_limit(
 
 def peak_memory(stages: Stages, outputs: Sequence[str], threads: int, reuse: bool) -> Peak:
     """The most bytes of tensors held at once. Weights and data-dependent shapes are left out."""
-    last_reader = {name: at for at, stage in enumerate(stages) for p in stage for name in p.imports}
-    last_reader = {n: at for n, at in last_reader.items() if reuse and n not in outputs}
+    last_reader = last_readers(stages, outputs) if reuse else {}
     peak, held, released = Peak(0, ""), 0, defaultdict[int, int](int)
     for at, programs in enumerate(stages):
         exported = set(programs[0].exports)

@@ -1,0 +1,242 @@
+"""Dense convolution over a window, as a matrix product whose tiles of sums stay in registers.
+
+The output is cut into cache-sized *panels*, each a run of whole rows or a part of one. For a panel,
+the image rows that it reads are copied into scratch as *lines*: padded, and already shifted and
+strided for one column of taps. Every tap is then one offset into the scratch, and the taps of a
+column share their lines. Filters are read where they lie.
+
+For BLAS, a patch would be copied for each tap, and BLAS would copy the patches once more. With few
+filters, as in a block of them, those copies cost more than the product.
+"""
+
+import functools
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortap.ops.compiled import compiled, inlined, readonly
+from tensortap.ops.loops.runs import copy_run
+from tensortap.ops.loops.vectors import (
+    CACHE_LINE,
+    LANES,
+    PAIR,
+    Pointer,
+    Vector,
+    address,
+    filled,
+    load,
+    load_part,
+    prefetch,
+    store,
+    store_part,
+    zeros,
+)
+from tensortap.ops.tensors import Array
+from tensortap.ops.windows import Axis, Window, as_table
+
+_TILE_FILTERS = 6  # times a pair of vectors is 12 registers of sums, out of at least 16
+_FEWEST_TERMS, _MOST_TERMS = 160, 1200  # of a sum, in one pass
+_PANEL_VALUES = 32_000  # of scratch, which stays in the second-level cache
+_FEWEST_COLUMNS, _MOST_COLUMNS = 4 * PAIR, 1024
+_TERMS_AHEAD = 8
+
+
+class _Layout(NamedTuple):
+    """`lines` has each line's depth, row and column in the image, for a panel at the origin.
+
+    One pass takes `channels`, which lie `pitch` apart, and its terms are at `offsets`.
+    """
+
+    window: Array
+    lines: Array
+    offsets: Array
+    channels: int
+    pitch: int
+    rows: int
+    columns: int
+
+
+def convolve_dense(image: Array, w: Array, bias: Array, window: Window, out: Array) -> None:
+    """out (filters, positions) from image (channels, values) and w (filters, channels, taps)."""
+    _convolve(readonly(image), readonly(w), readonly(bias), out, *_layout(window, len(image)))
+
+
+@functools.lru_cache(maxsize=256)
+def _layout(window: Window, inputs: int) -> _Layout:
+    depth, height, width = window
+    taps = depth.taps * height.taps * width.taps
+    positions = depth.positions * height.positions * width.positions
+    copies = depth.taps * min(height.stride, height.taps) * width.taps
+    # A small image has longer passes, since reading its filters in long runs is what matters.
+    terms = min(max(_PANEL_VALUES * taps // (copies * positions), _FEWEST_TERMS), _MOST_TERMS)
+    channels = _evenly(inputs, max(1, terms // taps))
+    most = min(max(_PANEL_VALUES // (channels * copies), _FEWEST_COLUMNS), _MOST_COLUMNS)
+    columns = min(PAIR * _evenly(math.ceil(width.positions / PAIR), most // PAIR), width.positions)
+    rows = _panel_rows(height, columns, most) if columns == width.positions else 1
+    lines, first_lines = _lines(window, rows)
+    # An odd number of cache lines spreads the channels over the cache's sets.
+    pitch = (math.ceil(len(lines) * columns / CACHE_LINE) | 1) * CACHE_LINE
+    offsets = np.add.outer(np.arange(channels) * pitch, first_lines * columns)
+    offsets = np.resize(offsets, offsets.size + _TERMS_AHEAD)
+    return _Layout(as_table(window), lines, offsets, channels, pitch, rows, columns)
+
+
+def _evenly(count: int, most: int) -> int:
+    """The length of the fewest equal parts that are no longer than `most`."""
+    return math.ceil(count / math.ceil(count / most))
+
+
+def _panel_rows(height: Axis, columns: int, most: int) -> int:
+    """The count that leaves the fewest idle lanes, among the larger ones that fit."""
+
+    def vectors(rows: int) -> int:
+        panels, rest = divmod(height.positions, rows)
+        return panels * math.ceil(rows * columns / LANES) + math.ceil(rest * columns / LANES)
+
+    fitting = min(height.positions, math.ceil(most / columns))
+    return min(range(fitting, fitting // 2, -1), key=vectors)
+
+
+def _lines(window: Window, rows: int) -> tuple[Array, Array]:
+    """The distinct lines that so many rows read, and the number of each tap's first."""
+    d, h, w = np.meshgrid(*(np.arange(a.taps) * a.dilation for a in window), indexing="ij")
+    stride = window[1].stride
+    # Sorted by these keys, the lines of each tap follow one another.
+    keys = np.stack([d, w, h % stride, h], -1).reshape(-1, 1, 4)
+    keys = keys + np.outer(np.arange(rows), [0, 0, 0, stride])
+    lines, numbers = np.unique(keys.reshape(-1, 4), axis=0, return_inverse=True)
+    places = lines[:, [0, 3, 1]] - [axis.before for axis in window]
+    return np.ascontiguousarray(places), numbers.ravel()[::rows]
+
+
+@compiled
+def _convolve(
+    image: Array,
+    w: Array,
+    bias: Array,
+    out: Array,
+    window: Array,
+    lines: Array,
+    offsets: Array,
+    channels: int,
+    pitch: int,
+    rows: int,
+    columns: int,
+) -> None:
+    (filters, inputs, taps), positions = w.shape, out.shape[1]
+    height, width = window[1, 6], window[2, 6]
+    spans, scratch = np.empty_like(lines), np.empty(channels * pitch + PAIR, image.dtype)
+    position = 0
+    while position < positions:
+        patches = address(scratch, 0)
+        row, column = divmod(position, width)
+        count = min(rows, height - row % height) * min(columns, width - column)
+        _locate(window, lines, row // height, row % height, column, columns, spans)
+        for first in range(0, inputs, channels):
+            stop = min(first + channels, inputs)
+            for channel in range(first, stop):
+                plane = address(image, channel * image.shape[1])
+                target = address(patches, (channel - first) * pitch)
+                _copy_lines(plane, spans, window[2, 2], columns, target)
+            terms = patches, address(offsets, 0), (stop - first) * taps
+            for top in range(0, filters, _TILE_FILTERS):
+                tile_height = min(_TILE_FILTERS, filters - top)
+                weights = address(w, (top * inputs + first) * taps), inputs * taps, tile_height
+                sums = address(out, top * positions + position), positions, tile_height
+                _multiply(weights, terms, count, address(bias, top), first == 0, sums)
+        position += count
+
+
+@inlined
+def _locate(
+    window: Array, lines: Array, slab: int, row: int, column: int, columns: int, spans: Array
+) -> None:
+    """For each line: the columns that fall inside the image, and where the first of them does."""
+    depth, height, width, stride = window[0, 0], window[1, 0], window[2, 0], window[2, 2]
+    for line in range(len(lines)):
+        d, h = slab * window[0, 2] + lines[line, 0], row * window[1, 2] + lines[line, 1]
+        shift = column * stride + lines[line, 2]
+        first = max(0, -(shift // stride))
+        stop = min(columns, (width - 1 - shift) // stride + 1)
+        inside = 0 <= d < depth and 0 <= h < height and first < stop
+        spans[line, 0], spans[line, 1] = (first, stop) if inside else (0, 0)
+        spans[line, 2] = (d * height + h) * width + first * stride + shift
+
+
+@inlined
+def _copy_lines(plane: Pointer, spans: Array, stride: int, columns: int, target: Pointer) -> None:
+    """Padding goes in whole vectors. What runs past its end is written over."""
+    padding = zeros(target, LANES)
+    for line in range(len(spans)):
+        first, stop = spans[line, 0], spans[line, 1]
+        for i in range(0, first, LANES):
+            store(target, i, padding)
+        copy_run(address(plane, spans[line, 2]), stride, stop - first, address(target, first))
+        for i in range(stop, columns, LANES):
+            store(target, i, padding)
+        target = address(target, columns)
+
+
+_Rows = tuple[Pointer, int, int]  # the first row, the distance to the next, and their count
+_Terms = tuple[Pointer, Pointer, int]  # the scratch, the offsets into it, and their count
+
+
+@inlined
+def _multiply(
+    w: _Rows, terms: _Terms, columns: int, bias: Pointer, is_first: bool, out: _Rows
+) -> None:
+    """Add one pass of terms to a few filters' panel. The first pass starts from the bias."""
+    for tile, left in enumerate(range(0, columns, PAIR)):
+        width = min(PAIR, columns - left)
+        # Each of the first three tiles fetches two of the filters that come next.
+        upcoming = address(w[0], (_TILE_FILTERS + 2 * min(tile, 2)) * w[1])
+        if width > LANES:
+            _add(_tile(w, terms, left, upcoming, PAIR), bias, is_first, out, left, width, PAIR)
+        else:
+            _add(_tile(w, terms, left, upcoming, LANES), bias, is_first, out, left, width, LANES)
+
+
+@inlined
+def _tile(w: _Rows, terms: _Terms, left: int, upcoming: Pointer, lanes: int) -> tuple[Vector, ...]:
+    """A short tile repeats its last filter."""
+    w0, pitch, last = w[0], w[1], w[2] - 1
+    w1, w2 = address(w0, min(1, last) * pitch), address(w0, min(2, last) * pitch)
+    w3, w4 = address(w0, min(3, last) * pitch), address(w0, min(4, last) * pitch)
+    w5 = address(w0, last * pitch)
+    patches, offsets, count = address(terms[0], left), terms[1], terms[2]
+    s0 = s1 = s2 = s3 = s4 = s5 = zeros(w0, lanes)
+    for start in range(0, count, CACHE_LINE):
+        prefetch(upcoming, start)
+        prefetch(upcoming, start + pitch)
+        for k in range(start, min(start + CACHE_LINE, count)):
+            prefetch(patches, offsets[k + _TERMS_AHEAD])
+            x = load(patches, offsets[k], lanes)
+            s0 += w0[k] * x
+            s1 += w1[k] * x
+            s2 += w2[k] * x
+            s3 += w3[k] * x
+            s4 += w4[k] * x
+            s5 += w5[k] * x
+    return s0, s1, s2, s3, s4, s5
+
+
+@inlined
+def _add(
+    sums: tuple[Vector, ...],
+    bias: Pointer,
+    is_first: bool,
+    out: _Rows,
+    left: int,
+    width: int,
+    lanes: int,
+) -> None:
+    for row in range(_TILE_FILTERS):  # a fixed count, so that the sums stay in registers
+        if row < out[2]:
+            target = address(out[0], row * out[1] + left)
+            if width == lanes:
+                before = filled(bias[row], lanes) if is_first else load(target, 0, lanes)
+                store(target, 0, before + sums[row])
+            else:
+                before = filled(bias[row], lanes) if is_first else load_part(target, width, lanes)
+                store_part(target, width, before + sums[row])

@@ -1,0 +1,4 @@
+"""Compiled code that the loops of other files call.
+
+Numba checks a cached loop against its own file only, so `compiled` adds this folder to the check.
+"""

@@ -1,0 +1,157 @@
+"""The sums behind a tensor's statistics, taken in float64 over one strip of it at a time."""
+
+import numpy as np
+
+from tensortap.ops.compiled import compiled, inlined
+from tensortap.ops.loops.vectors import (
+    LANES,
+    PAIR,
+    Pointer,
+    Vector,
+    address,
+    filled,
+    greater,
+    lane_max,
+    lane_min,
+    lane_sum,
+    lesser,
+    load,
+    prefetch,
+    store,
+    widened,
+)
+from tensortap.ops.tensors import Array
+
+GROWTH_EPSILON = 1e-5
+STRIP = 2048  # a few strips fit in the first-level cache
+
+# The places in a row of sums. TOTAL and SQUARES are of deviations from ORIGIN until `finish`.
+TOTAL, SQUARES, GROWTH, FIRST, LAST, LOW, HIGH, NAN, INF, ORIGIN, SUMS = range(11)
+
+_HALF = LANES // 2
+
+
+@compiled
+def scan(values: Array, sums: Array) -> None:
+    """Of float32 or float64 values."""
+    row, narrow = address(sums, 0), values.itemsize == 4
+    rises = np.empty(STRIP, values.dtype)
+    for start in range(0, values.size, STRIP):
+        count = min(STRIP, values.size - start)
+        strip, upcoming = address(values, start), address(values, start + STRIP)
+        scan_strip(strip, count, start == 0, narrow, address(rises, 0), row, upcoming)
+    finish(row, values.size)
+
+
+@inlined
+def finish(sums: Pointer, size: int) -> None:
+    """Leave the plain sum in TOTAL, and the squared deviations from the mean in SQUARES."""
+    squares = sums[SQUARES] - sums[TOTAL] * sums[TOTAL] / size
+    sums[SQUARES] = 0.0 if squares < 0 else squares
+    sums[TOTAL] += sums[ORIGIN] * size
+
+
+@inlined
+def scan_strip(
+    x: Pointer,
+    count: int,
+    is_first: bool,
+    narrow: bool,
+    rises: Pointer,
+    sums: Pointer,
+    upcoming: Pointer,
+) -> None:
+    """Memory is idle while this computes, so it fetches the strip at `upcoming` meanwhile."""
+    if is_first:
+        sums[TOTAL] = sums[SQUARES] = sums[GROWTH] = sums[NAN] = sums[INF] = 0
+        sums[FIRST], sums[LOW], sums[HIGH] = x[0], np.inf, -np.inf
+        # Deviations from the first value, not from 0, keep a small spread beside a large mean.
+        sums[ORIGIN] = x[0] if np.isfinite(x[0]) else 0
+    else:
+        rises[0] = sums[LAST]  # back in the tensor's own type, in which neighbours are subtracted
+        sums[GROWTH] += (x[0] - rises[0]) / (sums[LAST] + GROWTH_EPSILON)
+    sums[LAST] = x[count - 1]
+    low, high = _take_rises(x, count, rises)
+    if not np.isfinite(_add_sums(x, count, narrow, rises, sums, upcoming)):
+        low, high = _count_non_finite(x, count, sums)
+    sums[LOW], sums[HIGH] = min(sums[LOW], low), max(sums[HIGH], high)
+
+
+@inlined
+def _take_rises(x: Pointer, count: int, rises: Pointer) -> tuple[float, float]:
+    """Write each value's step to the next. Returns the range, which holds if all are finite."""
+    rises[count - 1] = 0
+    low = high = filled(x[0], PAIR)
+    if count > PAIR:
+        for start in range(0, count - 1, PAIR):
+            i = min(start, count - 1 - PAIR)  # the last vector overlaps the one before it
+            following = load(x, i + 1, PAIR)
+            store(rises, i, following - load(x, i, PAIR))
+            low, high = lesser(low, following), greater(high, following)
+    else:
+        for i in range(count - 1):
+            rises[i] = x[i + 1] - x[i]
+            low, high = lesser(low, x[i + 1]), greater(high, x[i + 1])
+    return lane_min(low), lane_max(high)
+
+
+@inlined
+def _add_sums(
+    x: Pointer, count: int, narrow: bool, rises: Pointer, sums: Pointer, upcoming: Pointer
+) -> float:
+    """Returns the strip's own sum of squares."""
+    origin = sums[ORIGIN]
+    totals = squares = filled(0.0, LANES)
+    growths = filled(0.0, _HALF)
+    # A last value that is not finite is never a divisor, and must not spoil a common one.
+    in_vectors = (count - (not np.isfinite(x[count - 1]))) // LANES * LANES
+    for i in range(0, in_vectors, LANES):
+        prefetch(upcoming, i)
+        deviations = widened(load(x, i, LANES)) - origin
+        totals += deviations
+        squares += deviations * deviations
+        (a, b), (c, d) = _fraction(x, rises, i), _fraction(x, rises, i + _HALF)
+        # Division is the slowest step. No product of two float32 values overflows a float64.
+        growths += (a * d + c * b) / (b * d) if narrow else a / b + c / d
+    total, square, growth = lane_sum(totals), lane_sum(squares), lane_sum(growths)
+    for i in range(in_vectors, count):
+        total += x[i] - origin
+        square += (x[i] - origin) * (x[i] - origin)
+        growth += rises[i] / (x[i] + GROWTH_EPSILON) if i < count - 1 else 0.0
+    sums[TOTAL] += total
+    sums[SQUARES] += square
+    sums[GROWTH] += growth
+    return float(square)
+
+
+@inlined
+def _fraction(x: Pointer, rises: Pointer, i: int) -> tuple[Vector, Vector]:
+    return widened(load(rises, i, _HALF)), widened(load(x, i, _HALF)) + GROWTH_EPSILON
+
+
+@inlined
+def _count_non_finite(x: Pointer, count: int, sums: Pointer) -> tuple[float, float]:
+    """Returns the range of the finite values."""
+    nan = inf = np.int32(0)
+    for i in range(count):
+        nan, inf = np.int32(nan + np.isnan(x[i])), np.int32(inf + np.isinf(x[i]))
+    sums[NAN] += nan
+    sums[INF] += inf
+    if nan + inf == count:
+        return np.inf, -np.inf
+    finite = 0
+    while not np.isfinite(x[finite]):
+        finite += 1
+    low = high = filled(x[finite], PAIR)
+    in_vectors = count // PAIR * PAIR
+    for i in range(0, in_vectors, PAIR):
+        low, high = _widen_range(load(x, i, PAIR), low, high)
+    for i in range(in_vectors, count):
+        low, high = _widen_range(filled(x[i], PAIR), low, high)
+    return lane_min(low), lane_max(high)
+
+
+@inlined
+def _widen_range(values: Vector, low: Vector, high: Vector) -> tuple[Vector, Vector]:
+    values = values + values * 0  # infinity becomes NaN, which never wins
+    return lesser(values, low), greater(values, high)

@@ -1,0 +1,212 @@
+"""A small machine that runs pointwise float32 instructions over a tensor, one strip at a time.
+
+Its registers are strips, which stay in the first-level cache. So a chain of layers is computed,
+rounded and scanned in one pass over memory, and in one call that needs no GIL.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from enum import IntEnum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensortap.ops.compiled import compiled, inlined, readonly
+from tensortap.ops.loops import scalars
+from tensortap.ops.loops.runs import copy_run
+from tensortap.ops.loops.scan import STRIP, SUMS, finish, scan_strip
+from tensortap.ops.loops.vectors import (
+    CACHE_LINE,
+    PAIR,
+    Pointer,
+    address,
+    filled,
+    greater,
+    lesser,
+    load,
+    store,
+    ticks,
+)
+from tensortap.ops.tensors import FLOAT32, Array
+
+MOST_INPUTS, MOST_OUTPUTS = 4, 3  # fixed, so that the loop is compiled once
+
+_PITCH = STRIP + 5 * CACHE_LINE  # room for overrun, and registers start in different cache sets
+_TIMED_STRIPS = 8  # one in so many
+_NO_INPUT, _NO_OUTPUT = readonly(np.empty(0, FLOAT32)), np.empty(0, FLOAT32)
+
+
+class Opcode(IntEnum):
+    FETCH = auto()
+    STORE = auto()
+    SCAN = auto()
+    ADD = auto()
+    SUBTRACT = auto()
+    MULTIPLY = auto()
+    DIVIDE = auto()
+    AT_LEAST = auto()
+    AT_MOST = auto()
+    SQRT = auto()
+    ERF = auto()
+    SIGMOID = auto()
+    TO_FP16 = auto()
+    TO_BF16 = auto()
+
+
+class Instruction(NamedTuple):
+    """Most compute the register `target` from the registers `a` and `b`. Time goes to `account`.
+
+    FETCH: value i is `arrays[a][b + i // run % period]`. Array 0 is the constants, then come the
+    inputs. STORE writes the register `a` to output `target`. SCAN adds the register `a` to the row
+    `target` of the sums, and meanwhile warms up array `b`, where the outputs follow the inputs.
+    """
+
+    opcode: Opcode
+    account: int
+    target: int
+    a: int
+    b: int = 0
+    run: int = 0
+    period: int = 0
+
+
+class Routine(NamedTuple):
+    instructions: Array
+    constants: Array
+    size: int
+    registers: int
+    scans: int
+    accounts: int
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> tuple[Array, Array]:
+        """Returns a row of sums for each scan, and each account's share of the time."""
+        arrays = (self.constants, *[readonly(x).reshape(-1) for x in inputs])
+        arrays += (_NO_INPUT,) * (MOST_INPUTS - len(inputs))
+        targets = (
+            *[x.reshape(-1) for x in outputs],
+            *(_NO_OUTPUT,) * (MOST_OUTPUTS - len(outputs)),
+        )
+        sums, shares = np.empty((self.scans, SUMS)), np.zeros(self.accounts)
+        _run(self.instructions, self.size, arrays, targets, self.registers, sums, shares)
+        return sums, shares
+
+
+@compiled
+def _run(
+    instructions: Array,
+    size: int,
+    arrays: tuple[Array, ...],
+    outputs: tuple[Array, ...],
+    register_count: int,
+    sums: Array,
+    shares: Array,
+) -> None:
+    # A register whose strip is one value throughout holds one vector of it, and has the mask 0.
+    masks = np.zeros(register_count, np.int64)
+    registers, spent = np.empty((register_count + 1, _PITCH), np.float32), 0.0
+    for start in range(0, size, STRIP):
+        rises = address(registers, register_count * _PITCH)
+        count, timed = min(STRIP, size - start), start % (_TIMED_STRIPS * STRIP) == 0
+        for at in range(len(instructions)):
+            row = address(instructions, at * instructions.shape[1])
+            opcode, account, target, a, b = row[0], row[1], row[2], row[3], row[4]
+            began, x = ticks() if timed else 0, address(registers, a * _PITCH)
+            if opcode == Opcode.FETCH:
+                source, out = address(arrays[a], b), address(registers, target * _PITCH)
+                masks[target] = _fetch(source, row[5], row[6], start, count, out)
+            elif opcode == Opcode.STORE:
+                copy_run(x, 1, count, address(outputs[target], start))
+            elif opcode == Opcode.SCAN:
+                if b < len(arrays):
+                    upcoming = address(arrays[b], start + STRIP)
+                else:
+                    upcoming = address(outputs[b - len(arrays)], start + STRIP)
+                scan_strip(
+                    x, count, start == 0, True, rises, address(sums, target * SUMS), upcoming
+                )
+            else:
+                y, out = address(registers, b * _PITCH), address(registers, target * _PITCH)
+                _compute(opcode, (x, masks[a], y, masks[b], count, out))
+                masks[target] = -1
+            if timed:
+                elapsed = max(ticks() - began, 1)
+                shares[account] += elapsed
+                spent += elapsed
+    for scan in range(len(sums)):
+        finish(address(sums, scan * SUMS), size)
+    for account in range(len(shares)):
+        shares[account] /= spent
+
+
+@inlined
+def _fetch(source: Pointer, run: int, period: int, start: int, count: int, out: Pointer) -> int:
+    """Returns the register's mask."""
+    if period == 1:
+        store(out, 0, filled(source[0], PAIR))
+        return 0
+    passed, into_run = divmod(start, run)
+    index, done = passed % period, 0
+    if run == 1:
+        while done < count:
+            length = min(period - index, count - done)
+            copy_run(address(source, index), 1, length, address(out, done))
+            index, done = 0, done + length
+        return -1
+    if run - into_run >= count:
+        store(out, 0, filled(source[index], PAIR))
+        return 0
+    while done < count:
+        stop = min(done + run - into_run, count)
+        for i in range(done, stop, PAIR):
+            store(out, i, filled(source[index], PAIR))
+        index, into_run, done = index + 1 if index + 1 < period else 0, 0, stop
+    return -1
+
+
+_Operands = tuple[Pointer, int, Pointer, int, int, Pointer]  # two with their masks; count; result
+
+
+@inlined
+def _compute(opcode: int, operands: _Operands) -> None:
+    """Only the first four can have a uniform first operand."""
+    x, _, y, _, count, out = operands
+    if opcode == Opcode.ADD:
+        _in_vectors(operator.add, operands)
+    elif opcode == Opcode.SUBTRACT:
+        _in_vectors(operator.sub, operands)
+    elif opcode == Opcode.MULTIPLY:
+        _in_vectors(operator.mul, operands)
+    elif opcode == Opcode.DIVIDE:
+        _in_vectors(operator.truediv, operands)
+    elif opcode == Opcode.AT_LEAST:
+        bound = y[0]
+        for i in range(0, count, PAIR):
+            store(out, i, greater(bound, load(x, i, PAIR)))
+    elif opcode == Opcode.AT_MOST:
+        bound = y[0]
+        for i in range(0, count, PAIR):
+            store(out, i, lesser(bound, load(x, i, PAIR)))
+    elif opcode == Opcode.SQRT:
+        for i in range(count):
+            out[i] = np.sqrt(x[i])
+    elif opcode == Opcode.ERF:
+        for i in range(count):
+            out[i] = scalars.erf(x[i])
+    elif opcode == Opcode.SIGMOID:
+        for i in range(count):
+            out[i] = scalars.sigmoid(x[i])
+    elif opcode == Opcode.TO_FP16:
+        overflow = y[0]
+        for i in range(count):
+            out[i] = scalars.to_fp16(x[i], overflow)
+    else:
+        overflow = y[0]
+        for i in range(count):
+            out[i] = scalars.to_bf16(x[i], overflow)
+
+
+@inlined
+def _in_vectors(combine: Callable[..., Any], operands: _Operands) -> None:
+    x, x_mask, y, y_mask, count, out = operands
+    for i in range(0, count, PAIR):
+        store(out, i, combine(load(x, i & x_mask, PAIR), load(y, i & y_mask, PAIR)))
