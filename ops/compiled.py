@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import event
+from numba.extending import register_jitable
 
 from tensortap.ops.buffers import contiguous
 from tensortap.ops.tensors import Array
@@ -85,9 +86,19 @@ def compiled_sum(loop: Loop) -> Loop:
     return _compile(loop, "reassoc", "nsz", nogil=True, cache=True)
 
 
+def compiled_brief(loop: Loop) -> Loop:
+    """Compile a loop of microseconds. It keeps the GIL, which takes longer to get back."""
+    return _compile(loop, cache=True)
+
+
 def inlined(part: Loop) -> Loop:
     """A part of compiled loops, which Python cannot call. It is cached inside them."""
     return _compile(part, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+def shared(part: Loop) -> Loop:
+    """A plain function that compiled loops may call too, with the same rounding."""
+    return cast("Loop", register_jitable(error_model="numpy", fastmath=False)(part))
 
 
 def readonly(x: Array) -> Array:

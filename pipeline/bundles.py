@@ -116,7 +116,7 @@ def run_bundle(
     import distributed  # slow to import, but already there on a worker
 
     threads = distributed.get_worker().state.nthreads
-    held, homes, findings = dict(imports), Homes(bundle.gathered), Findings[R]()
+    held, homes, findings = dict(imports), Homes(bundle.gathered), list[Findings[R]]()
 
     def run(program: Program) -> Outcome[R]:
         given = {name: held[name] for name in program.imports}
@@ -127,10 +127,9 @@ def run_bundle(
             outcomes = list(
                 pool.map(run, stage) if min(threads, len(stage)) > 1 else map(run, stage)
             )
-            for outcome in outcomes:
-                findings.update(outcome.findings)
+            findings += [outcome.findings for outcome in outcomes]
             for name in stage[0].exports:
                 held[name] = [piece for outcome in outcomes for piece in outcome.exports[name]]
             for name in released:
                 del held[name]
-    return Outcome(findings, {name: held[name] for name in bundle.exports})
+    return Outcome(Findings.merged(findings), {name: held[name] for name in bundle.exports})

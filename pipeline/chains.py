@@ -13,7 +13,7 @@ from tensortap.ops.formulas import Formula, Result, Term, assemble
 from tensortap.ops.kernels.shape import identity
 from tensortap.ops.strips import MOST_INPUTS, MOST_OUTPUTS, Opcode, Routine
 from tensortap.ops.tensors import FLOAT32, Array, TensorType, compute_dtype
-from tensortap.pipeline.findings import StatisticsTap, Tap
+from tensortap.pipeline.findings import Legend, StatisticsTap, Tap
 from tensortap.pipeline.lanes import REFUSALS
 from tensortap.pipeline.precision import Precision, Rounding
 from tensortap.pipeline.program import Program, Read, Step, Write
@@ -25,28 +25,19 @@ _VARIANTS_KEPT = 4  # of each program
 _BARE = "\0bare"
 
 
-class Measured(NamedTuple):
-    """A tensor whose statistics are in a row of the routine's sums."""
-
-    name: str
-    type: TensorType
-    row: int
-
-
 class Chain(NamedTuple):
-    """`layers` has the layer of each step, and `reads` that of each input."""
+    """`reads` has each input, with the layer that reads it."""
 
     routine: Routine
-    layers: tuple[str, ...]
+    legend: Legend
     reads: tuple[tuple[str, Read], ...]
     stored: tuple[tuple[Write, Block], ...]
-    measured: tuple[Measured, ...]
     frees: tuple[str, ...]
 
 
 _Taps = Mapping[str, Tap[Any]]
-# By the precision and, for each tensor that a program writes, the type of its tap.
-_Variants = dict[tuple[Precision, tuple[type, ...]], tuple[Step | Chain, ...]]
+# By the precision, and the tap of each tensor. Of one that sees values, only that fact counts.
+_Variants = dict[tuple[Precision, tuple[object, ...]], tuple[Step | Chain, ...]]
 _chained = weakref.WeakKeyDictionary[Program, _Variants]()
 
 
@@ -54,7 +45,11 @@ def chained(
     program: Program, precision: Precision, taps: _Taps, sources: Mapping[str, Source]
 ) -> Sequence[Step | Chain]:
     variants = _chained.get(program) or _chained.setdefault(program, {})
-    key = precision, tuple([type(taps.get(name)) for name in program.written])
+    given = map(taps.get, program.written)
+    key = (
+        precision,
+        tuple([tap.record if isinstance(tap, StatisticsTap) else not tap for tap in given]),
+    )
     if (steps := variants.get(key)) is None:
         if len(variants) >= _VARIANTS_KEPT:
             variants.clear()
@@ -176,16 +171,16 @@ class _Links:
             Result(link.formula, name in measured, name in self.alive) for name, link in links
         ]
         routine, rows = assemble(results, self.size)
+        tensors = tuple(
+            (name, self._stored_type(link), tap, rows[link.formula])
+            for name, link in links
+            if isinstance(tap := self.taps.get(name), StatisticsTap)
+        )
         return Chain(
             routine,
-            layers=tuple(link.step.layer for _, link in links),
+            Legend(tensors, tuple(link.step.layer for _, link in links)),
             reads=tuple((layer, read) for _, layer, read in self.inputs.values()),
             stored=tuple((link.write, link.block) for name, link in links if name in self.alive),
-            measured=tuple(
-                Measured(name, self._stored_type(link), rows[link.formula])
-                for name, link in links
-                if name in measured
-            ),
             frees=tuple(n for _, link in links for n in link.step.frees if n not in self.steps),
         )
 

@@ -1,7 +1,7 @@
 """The one function that runs layers over a block: kernel, then rounding, then the tap."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Generic, NamedTuple, Self, cast
+from typing import Generic, NamedTuple, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from tensortap.ops.buffers import contiguous, empty
 from tensortap.ops.compiled import kernel_clock
 from tensortap.ops.tensors import FLOAT32, Array, DType, compute_dtype
 from tensortap.pipeline.chains import Chain, chained
-from tensortap.pipeline.findings import Findings, R, StatisticsTap, Tap
+from tensortap.pipeline.findings import Findings, R, Table, Tap
 from tensortap.pipeline.flow import Lanes, LanesDiverged
 from tensortap.pipeline.homes import NO_HOMES, Homes
 from tensortap.pipeline.lanes import REFUSALS, Lane, Output, layer_failed
@@ -18,7 +18,6 @@ from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.program import Program, Read, Step, body_argument
 from tensortap.pipeline.sources import Source
-from tensortap.pipeline.statistics import Statistics
 
 
 class Outcome(NamedTuple, Generic[R]):
@@ -112,13 +111,8 @@ class _Frame(Generic[R]):
             outputs.append(values)
         start = kernel_clock()
         sums, shares = chain.routine.run(inputs, outputs)
-        elapsed, findings = kernel_clock() - start, self.observer.findings
-        for layer, share in zip(chain.layers, shares.tolist(), strict=False):
-            findings.add_seconds(layer, share * elapsed)
-        found = [Statistics.of_sums(chain.routine.size, row) for row in sums.tolist()]
-        taps = cast("Mapping[str, StatisticsTap[R]]", self.observer.taps)
-        for name, kind, row in chain.measured:
-            findings.records[name] = taps[name].record(kind, found[row], True)
+        shares *= kernel_clock() - start
+        self.observer.findings.tables.append(Table(chain.legend, sums, shares))
 
     def _compute(self, step: Step, homes: Homes) -> Iterable[Sequence[Output]]:
         results, seconds = zip(*[lane.compute(step, homes) for lane in self.lanes], strict=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensortap.ops.buffers import contiguous
 from tensortap.ops.compiled import readonly
-from tensortap.ops.loops.scan import GROWTH_EPSILON, SUMS, scan
+from tensortap.ops.loops.scan import SUMS, joined, scan
 from tensortap.ops.tensors import FLOAT32, Array, DType
 
 
@@ -19,7 +19,7 @@ class Statistics(NamedTuple):
 
     `minimum` and `maximum` are of the finite values. The two end values keep their own type,
     because Paddle-Lite subtracts neighbours in it. `at_limits` counts the smallest and largest
-    codes of a quantized tensor.
+    codes of a quantized tensor. The fields before it are in the order of a row of sums.
     """
 
     size: int = 0
@@ -49,35 +49,20 @@ class Statistics(NamedTuple):
     def _of_floats(cls, block: Array) -> "Statistics":
         sums = np.empty(SUMS)
         scan(readonly(block).ravel(), sums)
-        return cls.of_sums(block.size, sums.tolist(), block.dtype.type)
+        return cls.of_sums(sums.tolist(), block.dtype.type)
 
     @classmethod
-    def of_sums(
-        cls, size: int, sums: Sequence[float], kind: type[np.floating] = np.float32
-    ) -> "Statistics":
-        total, m2, growth, first, last, low, high, nan, inf, _ = sums
-        return cls(size, total, m2, growth, kind(first), kind(last), low, high, int(nan), int(inf))
+    def of_sums(cls, sums: Sequence[float], kind: type[np.floating] = np.float32) -> "Statistics":
+        size, total, m2, growth, first, last, low, high, nan, inf, _ = sums
+        ends = kind(first), kind(last)
+        return cls._make((int(size), total, m2, growth, *ends, low, high, int(nan), int(inf), 0))
 
     @np.errstate(all="ignore")
     def merge(self, following: "Statistics") -> "Statistics":
-        size, total, m2, growth, first, last, low, high, nan, inf, at_limits = self
-        if not (size and following.size):
-            return self if size else following
-        both, shift = size + following.size, following.total / following.size - total / size
-        step = float(following.first - last) / np.float64(float(last) + GROWTH_EPSILON)
-        return Statistics(
-            both,
-            total + following.total,
-            m2 + following.m2 + shift * shift * size * following.size / both,
-            growth + float(step) + following.growth,
-            first,
-            following.last,
-            min(low, following.minimum),
-            max(high, following.maximum),
-            nan + following.nan,
-            inf + following.inf,
-            at_limits + following.at_limits,
-        )
+        if not (self.size and following.size):
+            return self if self.size else following
+        sums = joined(self, following, following.first - self.last)
+        return Statistics._make((*sums, self.at_limits + following.at_limits))
 
     @property
     def mean(self) -> float:

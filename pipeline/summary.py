@@ -155,7 +155,7 @@ def _name(dtype: DType) -> str:
 
 
 def _fill(row: Row, record: TensorRecord) -> None:
-    kind, found, row.path, row.blocks = record
+    kind, found, row.blocks, row.path = record
     row.unused, row.shape, row.dtype, row.bytes = False, kind.shape, _name(kind.dtype), kind.nbytes
     row.mean, row.std, row.ave_grow_rate = found.mean, found.std, found.ave_grow_rate
     (row.min, row.max), row.nan, row.inf = found.finite_range, found.nan, found.inf

@@ -19,22 +19,17 @@ from tensortap.pipeline.store import StoreWriter
 class TensorRecord(NamedTuple):
     type: TensorType
     statistics: Statistics
-    path: str | None
-    blocks: int = 1
+    blocks: int
+    path: str | None = None
 
     def merge(self, following: "TensorRecord") -> "TensorRecord":
         """In a loop, the type and the dump are those of the last trip."""
         statistics = self.statistics.merge(following.statistics)
-        return TensorRecord(
-            following.type, statistics, following.path, self.blocks + following.blocks
-        )
+        blocks = self.blocks + following.blocks
+        return TensorRecord(following.type, statistics, blocks, following.path)
 
 
-def _record(kind: TensorType, statistics: Statistics, final: bool) -> TensorRecord:
-    return TensorRecord(kind, statistics, None, int(final))
-
-
-MEASURE = StatisticsTap(_record)
+MEASURE = StatisticsTap(TensorRecord)
 
 
 @dataclass(frozen=True, slots=True)

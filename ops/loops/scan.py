@@ -1,8 +1,10 @@
 """The sums behind a tensor's statistics, taken in float64 over one strip of it at a time."""
 
+from typing import Any
+
 import numpy as np
 
-from tensortap.ops.compiled import compiled, inlined
+from tensortap.ops.compiled import compiled, compiled_brief, inlined, shared
 from tensortap.ops.loops.vectors import (
     LANES,
     PAIR,
@@ -26,7 +28,7 @@ GROWTH_EPSILON = 1e-5
 STRIP = 2048  # a few strips fit in the first-level cache
 
 # The places in a row of sums. TOTAL and SQUARES are of deviations from ORIGIN until `finish`.
-TOTAL, SQUARES, GROWTH, FIRST, LAST, LOW, HIGH, NAN, INF, ORIGIN, SUMS = range(11)
+SIZE, TOTAL, SQUARES, GROWTH, FIRST, LAST, LOW, HIGH, NAN, INF, ORIGIN, SUMS = range(12)
 
 _HALF = LANES // 2
 
@@ -48,7 +50,36 @@ def finish(sums: Pointer, size: int) -> None:
     """Leave the plain sum in TOTAL, and the squared deviations from the mean in SQUARES."""
     squares = sums[SQUARES] - sums[TOTAL] * sums[TOTAL] / size
     sums[SQUARES] = 0.0 if squares < 0 else squares
-    sums[TOTAL] += sums[ORIGIN] * size
+    sums[SIZE], sums[TOTAL] = size, sums[TOTAL] + sums[ORIGIN] * size
+
+
+@shared
+def joined(a: Any, b: Any, rise: Any) -> tuple[Any, ...]:
+    """The finished sums of two adjacent runs, of which the second starts `rise` higher."""
+    size, shift = a[SIZE] + b[SIZE], b[TOTAL] / b[SIZE] - a[TOTAL] / a[SIZE]
+    return (
+        size,
+        a[TOTAL] + b[TOTAL],
+        a[SQUARES] + b[SQUARES] + shift * shift * a[SIZE] * b[SIZE] / size,
+        a[GROWTH] + float(np.float64(rise) / (float(a[LAST]) + GROWTH_EPSILON)) + b[GROWTH],
+        a[FIRST],
+        b[LAST],
+        min(a[LOW], b[LOW]),
+        max(a[HIGH], b[HIGH]),
+        a[NAN] + b[NAN],
+        a[INF] + b[INF],
+    )
+
+
+@compiled_brief
+def join_rows(earlier: Array, following: Array) -> Array:
+    """Of float32 tensors."""
+    both = earlier.copy()
+    for row in range(len(both)):
+        a, b = earlier[row], following[row]
+        for place, value in enumerate(joined(a, b, np.float32(b[FIRST]) - np.float32(a[LAST]))):
+            both[row, place] = value
+    return both
 
 
 @inlined

@@ -28,14 +28,14 @@ _INT32 = ir.IntType(32)
 class _VectorType(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
-        super().__init__(f"{lanes} x {dtype}")  # type: ignore[no-untyped-call]
+        super().__init__(f"{lanes} x {dtype}")
 
 
 @extending.register_model(_VectorType)
 class _VectorModel(extending.models.PrimitiveModel):
     def __init__(self, models: Any, kind: _VectorType) -> None:
         element = models.lookup(kind.dtype).get_value_type()
-        super().__init__(models, kind, ir.VectorType(element, kind.lanes))
+        super().__init__(models, kind, ir.VectorType(element, kind.lanes))  # type: ignore[no-untyped-call]
 
 
 class _Call:
