@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.formulas import Formula, Result, Term, assemble
-from tensortap.ops.kernels.shape import identity
 from tensortap.ops.strips import MOST_INPUTS, MOST_OUTPUTS, Opcode, Routine
 from tensortap.ops.tensors import FLOAT32, Array, TensorType, compute_dtype
 from tensortap.pipeline.findings import Legend, StatisticsTap, Tap
@@ -22,12 +21,15 @@ from tensortap.pipeline.sources import Source, read_weight
 _MOST_STEPS = 64
 _CONSTANT_VALUES = 4096  # a weight up to this size is held by the steps that read it
 _VARIANTS_KEPT = 4  # of each program
-_BARE = "\0bare"
 
 
 class Chain(NamedTuple):
-    """`reads` has each input, with the layer that reads it."""
+    """A `head` is the step before it, whose result is its first input, to be rounded and scanned.
 
+    `reads` has each other input, with the layer that reads it.
+    """
+
+    head: Step | None
     routine: Routine
     legend: Legend
     reads: tuple[tuple[str, Read], ...]
@@ -63,35 +65,12 @@ def chained(
 def _join(steps: Sequence[Step], start: Callable[[], "_Links"]) -> Iterator[Step | Chain]:
     at = 0
     while at < len(steps):
-        links = start()
-        if not links.extend(steps[at]):
-            # The chain that follows a step also rounds and scans that step's output.
-            bare, finishing = _in_two(steps[at])
-            following = steps[at + 1 : at + 2]
-            joined = (
-                finishing and following and links.extend(finishing) and links.extend(*following)
-            )
-            yield links.with_constants(bare if joined else steps[at])
-            at += 1
-            if not joined:
-                continue
+        links, first = start(), steps[at]
+        started = links.extend(first) or links.lead(first)
         at += 1
-        while at < len(steps) and links.extend(steps[at]):
+        while started and at < len(steps) and links.extend(steps[at]):
             at += 1
-        yield links.chain()
-
-
-def _in_two(step: Step) -> tuple[Step, Step | None]:
-    """The kernel alone, and a pointwise step that makes a tensor of its result."""
-    write = step.writes[0]
-    if step.bodies or write is None or len(step.writes) > 1:
-        return step, None
-    bare = Write(_BARE, write.block, write.dtype, rounds=False)
-    frees = tuple(name for name in step.frees if name != write.name)
-    read = Read(_BARE, write.block, write.dtype, rounds=False)
-    unread = (write.name,) if write.name in step.frees else ()
-    finishing = Step(step.layer, identity, (read,), (write,), (_BARE, *unread), pointwise=True)
-    return step._replace(writes=(bare,), frees=frees), finishing
+        yield links.chain() if len(links.steps) > bool(links.head) else links.with_constants(first)
 
 
 class _Link(NamedTuple):
@@ -112,31 +91,51 @@ class _Links:
         self.steps: dict[str, _Link] = {}  # by the tensor that each writes
         self.inputs: _Inputs = {}
         self.alive, self.size = set[str](), 0
+        self.head: Step | None = None
+
+    def lead(self, step: Step) -> bool:
+        """Start from the result of a step that the machine cannot run."""
+        if step.bodies or not (written := self._written(step)):
+            return False
+        self.head = self.with_constants(step)._replace(
+            frees=tuple(name for name in step.frees if name != written[0].name)
+        )
+        self._link(step, *written, Term.fetched(written[1].shape, 0))
+        return True
 
     def extend(self, step: Step) -> bool:
         """Add the step, if the machine can run it with the others."""
-        write = step.writes[0] if step.pointwise and len(step.writes) == 1 else None
-        if not (write and write.block and compute_dtype(write.dtype) == FLOAT32):
-            return False
-        alive = {*self.alive, write.name}.difference(step.frees)
-        fits = write.block.size == (self.size or write.block.size) > 0
-        room = len(self.steps) < _MOST_STEPS and len(alive) <= MOST_OUTPUTS
-        if not (fits and room and isinstance(self.taps.get(write.name), StatisticsTap | None)):
+        if not (step.pointwise and (written := self._written(step))):
             return False
         inputs = dict(self.inputs)
         try:
             term = step.function(*(self._argument(step.layer, read, inputs) for read in step.reads))
         except (AttributeError, *REFUSALS):  # run on arrays, it will compute or say what is wrong
             return False
-        if not isinstance(term, Term) or term.shape != write.block.shape:
+        if not isinstance(term, Term) or term.shape != written[1].shape:
             return False
-        is_view = term.formula.opcode == Opcode.FETCH and _BARE not in step.frees  # and so, free
-        if is_view or len(inputs) > MOST_INPUTS:
+        is_view = term.formula.opcode == Opcode.FETCH  # which costs nothing outside a chain
+        if is_view or bool(self.head) + len(inputs) > MOST_INPUTS:
             return False
-        formula = _rounded(term, write.rounding(step.layer, self.precision)).formula
-        self.steps[write.name] = _Link(step, write, write.block, formula)
-        self.inputs, self.alive, self.size = inputs, alive, write.block.size
+        self.inputs = inputs
+        self._link(step, *written, term)
         return True
+
+    def _written(self, step: Step) -> tuple[Write, Block] | None:
+        """The step's output, if the chain has room for it."""
+        write = step.writes[0] if len(step.writes) == 1 else None
+        if not (write and write.block and compute_dtype(write.dtype) == FLOAT32):
+            return None
+        fits = write.block.size == (self.size or write.block.size) > 0
+        alive = {*self.alive, write.name}.difference(step.frees)
+        room = len(self.steps) < _MOST_STEPS and len(alive) <= MOST_OUTPUTS
+        unseen = isinstance(self.taps.get(write.name), StatisticsTap | None)
+        return (write, write.block) if fits and room and unseen else None
+
+    def _link(self, step: Step, write: Write, block: Block, term: Term) -> None:
+        formula = _rounded(term, write.rounding(step.layer, self.precision)).formula
+        self.steps[write.name] = _Link(step, write, block, formula)
+        self.alive, self.size = {*self.alive, write.name}.difference(step.frees), block.size
 
     def with_constants(self, step: Step) -> Step:
         return step._replace(reads=tuple(self._constant(step.layer, read) for read in step.reads))
@@ -162,7 +161,7 @@ class _Links:
             raise TypeError("the machine cannot read this")
         if link:
             return _rounded(Term(block.shape, link.formula), rounding)
-        fetched = Term.fetched(block.shape, len(inputs)), layer, read
+        fetched = Term.fetched(block.shape, bool(self.head) + len(inputs)), layer, read
         return inputs.setdefault((name, block, rounding), fetched)[0]
 
     def chain(self) -> Chain:
@@ -176,12 +175,14 @@ class _Links:
             for name, link in links
             if isinstance(tap := self.taps.get(name), StatisticsTap)
         )
+        gone = {*self.steps, *(self.head.frees if self.head else ())}
         return Chain(
+            self.head,
             routine,
             Legend(tensors, tuple(link.step.layer for _, link in links)),
             reads=tuple((layer, read) for _, layer, read in self.inputs.values()),
             stored=tuple((link.write, link.block) for name, link in links if name in self.alive),
-            frees=tuple(n for _, link in links for n in link.step.frees if n not in self.steps),
+            frees=tuple(n for _, link in links for n in link.step.frees if n not in gone),
         )
 
     def _stored_type(self, link: _Link) -> TensorType:

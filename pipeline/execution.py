@@ -34,7 +34,7 @@ def execute(
     sources |= plan.graph.weights
     computed = [name for name in plan.graph.outputs if name not in sources]
     shared = executor.share({n: s for n, s in sources.items() if n in feeds or not is_small(s)})
-    graph = lower(plan, shared, precisions, taps, computed, bundling=executor.is_remote())
+    graph = lower(plan, shared, precisions, taps, computed, remote=executor.is_remote())
     findings, *results = executor.compute(graph)
     pieces = dict(zip(computed, results, strict=True))
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, Protocol, Self, TypeVar
@@ -16,6 +17,7 @@ class Record(Protocol):
     def merge(self, following: Self, /) -> Self: ...
 
 
+T = TypeVar("T")
 R = TypeVar("R", bound=Record)
 
 # Sees one block of a tensor while it is in cache, with the type that each precision stores it in.
@@ -81,10 +83,8 @@ class Findings(Generic[R]):
         return total
 
     def update(self, following: Self) -> None:
-        for name, record in following.records.items():
-            self.add(name, record)
-        for layer, seconds in following.seconds.items():
-            self.add_seconds(layer, seconds)
+        _update(self.records, following.records, lambda a, b: a.merge(b))
+        _update(self.seconds, following.seconds, operator.add)
 
     def _add_table(self, table: Table) -> None:
         found = [*map(Statistics.of_sums, table.sums.tolist())]
@@ -99,3 +99,9 @@ class Findings(Generic[R]):
 
     def add_seconds(self, layer: str, seconds: float) -> None:
         self.seconds[layer] = self.seconds.get(layer, 0.0) + seconds
+
+
+def _update(total: dict[str, T], following: dict[str, T], merge: Callable[[T, T], T]) -> None:
+    both = {key: merge(total[key], following[key]) for key in following.keys() & total.keys()}
+    total |= following
+    total |= both

@@ -13,7 +13,7 @@ from tensortap.pipeline.chains import Chain, chained
 from tensortap.pipeline.findings import Findings, R, Table, Tap
 from tensortap.pipeline.flow import Lanes, LanesDiverged
 from tensortap.pipeline.homes import NO_HOMES, Homes
-from tensortap.pipeline.lanes import REFUSALS, Lane, Output, layer_failed
+from tensortap.pipeline.lanes import REFUSALS, Lane, Output, call, layer_failed
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.program import Program, Read, Step, body_argument
@@ -103,16 +103,24 @@ class _Frame(Generic[R]):
                 del self.held[name]
 
     def _run_chain(self, chain: Chain, homes: Homes) -> None:
-        lane, outputs = self.lanes[0], []
-        inputs = [lane.read(layer, read) for layer, read in chain.reads]
+        lane, held, inputs, outputs = self.lanes[0], self.held, [], []
+        arguments = lane.arguments(head) if (head := chain.head) else []
+        start = middle = kernel_clock()
+        if head:
+            inputs = call(head, arguments)
+            arguments.clear()
+            for name in head.frees:
+                del held[name]
+            middle = kernel_clock()
+        inputs += [lane.read(layer, read) for layer, read in chain.reads]
         for write, block in chain.stored:
             values, home = lane.place(write, homes) or (empty(block.shape, FLOAT32), None)
-            self.held[write.name] = [Piece(block, (values,), True, () if home is None else (home,))]
+            held[write.name] = [Piece(block, (values,), True, () if home is None else (home,))]
             outputs.append(values)
-        start = kernel_clock()
-        sums, shares = chain.routine.run(inputs, outputs)
-        shares *= kernel_clock() - start
-        self.observer.findings.tables.append(Table(chain.legend, sums, shares))
+        sums, seconds = chain.routine.run(inputs, outputs)
+        seconds *= kernel_clock() - middle
+        seconds[0] += middle - start
+        self.observer.findings.tables.append(Table(chain.legend, sums, seconds))
 
     def _compute(self, step: Step, homes: Homes) -> Iterable[Sequence[Output]]:
         results, seconds = zip(*[lane.compute(step, homes) for lane in self.lanes], strict=True)

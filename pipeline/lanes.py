@@ -42,23 +42,24 @@ class Lane:
 
     def compute(self, step: Step, homes: Homes) -> tuple[list[Output], float]:
         """The step's outputs as stored, and the seconds that its kernel took."""
-        layer, writes = step.layer, step.writes
-        arguments = [self.read(layer, r) if isinstance(r, Read) else r for r in step.reads]
-        places = [self.place(write, homes) for write in writes]
+        arguments, places = self.arguments(step), [self.place(w, homes) for w in step.writes]
         offer(places[0].values if places[0] else None)
         start = kernel_clock()
         try:
-            results = zip(writes, as_outputs(step.function(*arguments)), places, strict=False)
-            outputs = [(w, _as_planned(value, w, place), place) for w, value, place in results if w]
-        except REFUSALS as error:
-            raise layer_failed(layer, error) from error
+            results = call(step, arguments)
         finally:
             offer(None)
-        seconds = kernel_clock() - start
-        return [
-            Output(self.store(layer, write, value, arguments), place and place.home)
-            for write, value, place in outputs
-        ], seconds
+        seconds, outputs = kernel_clock() - start, []
+        for write, value, place in zip(step.writes, results, places, strict=False):
+            if place:
+                np.copyto(place.values, value)  # nothing moves if the kernel took the offer
+            if write:
+                values, home = place or (value, None)
+                outputs.append(Output(self.store(step.layer, write, values, arguments), home))
+        return outputs, seconds
+
+    def arguments(self, step: Step) -> list[Array | None]:
+        return [self.read(step.layer, r) if isinstance(r, Read) else r for r in step.reads]
 
     def place(self, write: Write | None, homes: Homes) -> Output | None:
         """Where the block must be written, if its tensor has a home."""
@@ -88,10 +89,16 @@ class Lane:
         return rounding.in_place(value) if owned else rounding.copied(value)
 
 
-def _as_planned(value: Array, write: Write, place: Output | None) -> Array:
+def call(step: Step, arguments: Sequence[Array | None]) -> list[Array]:
+    """The kernel's results, in the form that the plan has for them."""
+    try:
+        results = zip(step.writes, as_outputs(step.function(*arguments)), strict=False)
+        return [_as_planned(value, write) if write else value for write, value in results]
+    except REFUSALS as error:
+        raise layer_failed(step.layer, error) from error
+
+
+def _as_planned(value: Array, write: Write) -> Array:
     if write.block is not None and value.shape != write.block.shape:
         raise ValueError(f"it gave the shape {dims(value.shape)}, not {dims(write.block.shape)}")
-    if place is None:
-        return contiguous(value, compute_dtype(write.dtype))
-    np.copyto(place.values, value, casting="unsafe")  # nothing moves if the kernel took the offer
-    return place.values
+    return contiguous(value, compute_dtype(write.dtype))

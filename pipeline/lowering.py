@@ -27,7 +27,7 @@ class TaskGroup:
 
     name: str
     tasks: dict[Key, Task]
-    priority: int = 1  # every task but a stage's lets memory go, so it comes first
+    priority: float = 1  # most tasks but a stage's let memory go, so they come first
     annotations: dict[str, Any] = field(default_factory=dict)
     spread: bool = False
 
@@ -51,11 +51,11 @@ def lower(
     precisions: Sequence[Precision],
     taps: Mapping[str, Tap[R]],
     outputs: Sequence[str],
-    bundling: bool,
+    remote: bool,
 ) -> TaskGraph:
     """`sources` has the inputs and the large weights; `outputs` are tensors that stages export."""
-    stages, gathered = schedule(plan, bundling)
-    lowering = _Lowering(sources, tuple(precisions), taps, Homes(gathered))
+    stages, gathered = schedule(plan, bundling=remote)
+    lowering = _Lowering(sources, tuple(precisions), taps, Homes(gathered), remote)
     for number, stage in enumerate(stages):
         lowering.add_stage(number, stage)
     results = [lowering.add_reduction(), *map(lowering.add_output, outputs)]
@@ -70,7 +70,9 @@ class _Lowering(Generic[R]):
         precisions: tuple[Precision, ...],
         taps: Mapping[str, Tap[R]],
         homes: Homes,
+        remote: bool,
     ) -> None:
+        self.remote = remote
         self.sources, self.precisions, self.taps, self.homes = sources, precisions, taps, homes
         self.token = uuid.uuid4().hex  # Dask would answer a repeated key with the old result
         self.groups: list[TaskGroup] = []
@@ -82,7 +84,11 @@ class _Lowering(Generic[R]):
         blocks = self._add(stage.label, _run_block, [self._call(b, taps) for b in stage.blocks])
         group = self.groups[-1]
         group.priority, group.annotations, group.spread = -number, stage.annotations, True
-        self.findings += self._add(f"tap-{number}", _pick_findings, [(block,) for block in blocks])
+        if self.remote:  # each block's findings are picked where it lies
+            self.findings += self._add(f"tap-{number}", _findings_of, [(b,) for b in blocks])
+        else:  # in the wait for the next stage, by the thread that is first through it
+            self.findings += self._add(f"tap-{number}", _findings_of, [blocks])
+            self.groups[-1].priority = -number - 1.5
         for index, name in enumerate(stage.exports):
             self.holders[name] = blocks
             if name in stage.kept:
@@ -151,8 +157,9 @@ def _run_block(block: _Block[R], *arguments: Any) -> Outcome[R]:
     return run_program(program, block.precisions, block.taps, sources, imports, block.homes)
 
 
-def _pick_findings(outcome: Outcome[R]) -> Findings[R]:
-    return outcome.findings
+def _findings_of(*outcomes: Outcome[R]) -> Findings[R]:
+    parts = [outcome.findings for outcome in outcomes]
+    return parts[0] if len(parts) == 1 else Findings.merged(parts)
 
 
 def _pick_tensor(name: str, outcome: Outcome[R]) -> Outcome[R]:
