@@ -103,20 +103,21 @@ class _Frame(Generic[R]):
                 del self.held[name]
 
     def _run_chain(self, chain: Chain, homes: Homes) -> None:
-        lane, held, inputs, outputs = self.lanes[0], self.held, [], []
-        arguments = lane.arguments(head) if (head := chain.head) else []
+        lane, held, head, outputs = self.lanes[0], self.held, chain.head, []
+        arguments = lane.arguments(head) if head else []
+        for write, block in chain.stored:
+            values, home = lane.place(write, homes) or (empty(block.shape, FLOAT32), None)
+            held[write.name] = [Piece(block, (values,), True, () if home is None else (home,))]
+            outputs.append(values)
         start = middle = kernel_clock()
-        if head:
-            inputs = call(head, arguments)
+        inputs = []
+        if head:  # a strip is fetched before it is stored, so the chain can work in place
+            inputs = call(head, arguments, outputs[0] if outputs else None)
             arguments.clear()
             for name in head.frees:
                 del held[name]
             middle = kernel_clock()
         inputs += [lane.read(layer, read) for layer, read in chain.reads]
-        for write, block in chain.stored:
-            values, home = lane.place(write, homes) or (empty(block.shape, FLOAT32), None)
-            held[write.name] = [Piece(block, (values,), True, () if home is None else (home,))]
-            outputs.append(values)
         sums, seconds = chain.routine.run(inputs, outputs)
         seconds *= kernel_clock() - middle
         seconds[0] += middle - start

@@ -43,12 +43,8 @@ class Lane:
     def compute(self, step: Step, homes: Homes) -> tuple[list[Output], float]:
         """The step's outputs as stored, and the seconds that its kernel took."""
         arguments, places = self.arguments(step), [self.place(w, homes) for w in step.writes]
-        offer(places[0].values if places[0] else None)
         start = kernel_clock()
-        try:
-            results = call(step, arguments)
-        finally:
-            offer(None)
+        results = call(step, arguments, places[0].values if places[0] else None)
         seconds, outputs = kernel_clock() - start, []
         for write, value, place in zip(step.writes, results, places, strict=False):
             if place:
@@ -89,13 +85,16 @@ class Lane:
         return rounding.in_place(value) if owned else rounding.copied(value)
 
 
-def call(step: Step, arguments: Sequence[Array | None]) -> list[Array]:
-    """The kernel's results, in the form that the plan has for them."""
+def call(step: Step, arguments: Sequence[Array | None], room: Array | None) -> list[Array]:
+    """The kernel's results, in the form that the plan has for them. It is offered `room`."""
+    offer(room)
     try:
         results = zip(step.writes, as_outputs(step.function(*arguments)), strict=False)
         return [_as_planned(value, write) if write else value for write, value in results]
     except REFUSALS as error:
         raise layer_failed(step.layer, error) from error
+    finally:
+        offer(None)
 
 
 def _as_planned(value: Array, write: Write) -> Array:
