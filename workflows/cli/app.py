@@ -1,5 +1,7 @@
 """The `tensortap` program: its commands and its exit codes."""
 
+import atexit
+import gc
 import importlib
 import logging
 import pkgutil
@@ -46,6 +48,7 @@ def _program(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # or the last collections walk all of Numba, for most of a second
     log = logging.getLogger("tensortap")
     log.addHandler(_NOTES)
     log.setLevel(logging.INFO)
