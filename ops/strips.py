@@ -17,6 +17,7 @@ from tensortap.ops.loops.runs import copy_run
 from tensortap.ops.loops.scan import STRIP, SUMS, finish, scan_strip
 from tensortap.ops.loops.vectors import (
     CACHE_LINE,
+    CONVERTS_FP16,
     PAIR,
     Pointer,
     address,
@@ -25,6 +26,7 @@ from tensortap.ops.loops.vectors import (
     lesser,
     load,
     store,
+    through_fp16,
     ticks,
 )
 from tensortap.ops.tensors import FLOAT32, Array
@@ -195,6 +197,10 @@ def _compute(opcode: int, operands: _Operands) -> None:
     elif opcode == Opcode.SIGMOID:
         for i in range(count):
             out[i] = scalars.sigmoid(x[i])
+    elif opcode == Opcode.TO_FP16 and CONVERTS_FP16:
+        overflow = y[0]
+        for i in range(0, count, PAIR):
+            store(out, i, through_fp16(lesser(overflow, greater(-overflow, load(x, i, PAIR)))))
     elif opcode == Opcode.TO_FP16:
         overflow = y[0]
         for i in range(count):

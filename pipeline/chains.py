@@ -4,8 +4,7 @@ A chain gives the bits and the statistics that its steps would. It holds only th
 steps read, so a step whose values a tap must see stays out of it.
 """
 
-import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tensortap.ops.blocks import Block
@@ -15,12 +14,11 @@ from tensortap.ops.tensors import FLOAT32, Array, TensorType, compute_dtype
 from tensortap.pipeline.findings import Legend, StatisticsTap, Tap
 from tensortap.pipeline.lanes import REFUSALS
 from tensortap.pipeline.precision import Precision, Rounding
-from tensortap.pipeline.program import Program, Read, Step, Write
+from tensortap.pipeline.program import Read, Step, Write
 from tensortap.pipeline.sources import Source, read_weight
 
 _MOST_STEPS = 64
 _CONSTANT_VALUES = 4096  # a weight up to this size is held by the steps that read it
-_VARIANTS_KEPT = 4  # of each program
 
 
 class Chain(NamedTuple):
@@ -38,34 +36,14 @@ class Chain(NamedTuple):
 
 
 _Taps = Mapping[str, Tap[Any]]
-# By the precision, and the tap of each tensor. Of one that sees values, only that fact counts.
-_Variants = dict[tuple[Precision, tuple[object, ...]], tuple[Step | Chain, ...]]
-_chained = weakref.WeakKeyDictionary[Program, _Variants]()
 
 
 def chained(
-    program: Program, precision: Precision, taps: _Taps, sources: Mapping[str, Source]
-) -> Sequence[Step | Chain]:
-    variants = _chained.get(program) or _chained.setdefault(program, {})
-    given = map(taps.get, program.written)
-    key = (
-        precision,
-        tuple([tap.record if isinstance(tap, StatisticsTap) else not tap for tap in given]),
-    )
-    if (steps := variants.get(key)) is None:
-        if len(variants) >= _VARIANTS_KEPT:
-            variants.clear()
-        weights = {name: sources[name] for name in program.weights}
-        steps = variants[key] = tuple(
-            _join(program.steps, lambda: _Links(precision, taps, weights))
-        )
-    return steps
-
-
-def _join(steps: Sequence[Step], start: Callable[[], "_Links"]) -> Iterator[Step | Chain]:
+    steps: Sequence[Step], precision: Precision, taps: _Taps, weights: Mapping[str, Source]
+) -> Iterator[Step | Chain]:
     at = 0
     while at < len(steps):
-        links, first = start(), steps[at]
+        links, first = _Links(precision, taps, weights), steps[at]
         started = links.extend(first) or links.lead(first)
         at += 1
         while started and at < len(steps) and links.extend(steps[at]):

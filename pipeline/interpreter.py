@@ -9,7 +9,7 @@ from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import contiguous, empty
 from tensortap.ops.compiled import kernel_clock
 from tensortap.ops.tensors import FLOAT32, Array, DType, compute_dtype
-from tensortap.pipeline.chains import Chain, chained
+from tensortap.pipeline.chains import Chain
 from tensortap.pipeline.findings import Findings, R, Table, Tap
 from tensortap.pipeline.flow import Lanes, LanesDiverged
 from tensortap.pipeline.homes import NO_HOMES, Homes
@@ -18,6 +18,7 @@ from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.program import Program, Read, Step, body_argument
 from tensortap.pipeline.sources import Source
+from tensortap.pipeline.variants import Variant, variant_of
 
 
 class Outcome(NamedTuple, Generic[R]):
@@ -40,11 +41,16 @@ def run_program(
         values = contiguous(sources[name].read(whole), compute_dtype(sources[name].type.dtype))
         held[name] = [Piece(whole, (values,) * len(precisions))]
     observer = _Observer(taps)
-    steps: Sequence[Step | Chain] = program.steps
     with np.errstate(all="ignore"):  # overflow and NaN are findings here, not faults
         if len(precisions) == 1:
-            steps = chained(program, precisions[0], taps, sources)
-        _Frame(precisions, sources, held, observer).run(steps, homes)
+            variant = variant_of(program, precisions[0], taps, sources)
+        else:
+            variant = Variant(program.steps, is_constant=False)
+        if variant.findings is not None:
+            return Outcome(variant.findings, {})
+        _Frame(precisions, sources, held, observer).run(variant.steps, homes)
+    if variant.is_constant:
+        variant.findings = observer.findings
     return Outcome(observer.findings, {name: held[name] for name in program.exports})
 
 

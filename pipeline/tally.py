@@ -31,12 +31,15 @@ class Sighting(NamedTuple):
 
     @classmethod
     def tap(cls, piece: Piece, stored: tuple[DType, ...]) -> "Sighting":
-        """The last lane is the emulated one. A lane before it is float32."""
-        reference, values, deviation = piece.lanes[0], piece.lanes[-1], None
-        if len(piece.lanes) > 1:
-            alike = reference.shape == values.shape
-            deviation = Deviation.of(reference, values) if alike else _OTHER_SHAPE
+        """Of float32, and then the emulated precision."""
+        reference, values = piece.lanes
+        alike = reference.shape == values.shape
+        deviation = Deviation.of(reference, values) if alike else _OTHER_SHAPE
         return cls(TensorType(piece.block.extent, stored[-1]), Statistics.of(values), deviation)
+
+    @classmethod
+    def in_fp32(cls, kind: TensorType, statistics: Statistics, _: int) -> "Sighting":
+        return cls(kind, statistics, None)
 
     def merge(self, following: "Sighting") -> "Sighting":
         statistics = self.statistics.merge(following.statistics)

@@ -37,7 +37,7 @@ _HALF = LANES // 2
 def scan(values: Array, sums: Array) -> None:
     """Of float32 or float64 values."""
     row, narrow = address(sums, 0), values.itemsize == 4
-    rises = np.empty(STRIP, values.dtype)
+    rises = np.empty(STRIP + 1, values.dtype)
     for start in range(0, values.size, STRIP):
         count = min(STRIP, values.size - start)
         strip, upcoming = address(values, start), address(values, start + STRIP)
@@ -93,16 +93,17 @@ def scan_strip(
     upcoming: Pointer,
 ) -> None:
     """Memory is idle while this computes, so it fetches the strip at `upcoming` meanwhile."""
+    low, high = _take_rises(x, count, rises)
     if is_first:
         sums[TOTAL] = sums[SQUARES] = sums[GROWTH] = sums[NAN] = sums[INF] = 0
         sums[FIRST], sums[LOW], sums[HIGH] = x[0], np.inf, -np.inf
-        # Deviations from the first value, not from 0, keep a small spread beside a large mean.
-        sums[ORIGIN] = x[0] if np.isfinite(x[0]) else 0
+        # Deviations from the first value keep a small spread beside a large mean. 0 is quicker.
+        is_far = np.isfinite(x[0]) and not abs(x[0]) <= high - low < np.inf
+        sums[ORIGIN] = x[0] if is_far else 0
     else:
-        rises[0] = sums[LAST]  # back in the tensor's own type, in which neighbours are subtracted
-        sums[GROWTH] += (x[0] - rises[0]) / (sums[LAST] + GROWTH_EPSILON)
+        rises[count] = sums[LAST]  # in the tensor's own type, in which neighbours are subtracted
+        sums[GROWTH] += (x[0] - rises[count]) / (sums[LAST] + GROWTH_EPSILON)
     sums[LAST] = x[count - 1]
-    low, high = _take_rises(x, count, rises)
     if not np.isfinite(_add_sums(x, count, narrow, rises, sums, upcoming)):
         low, high = _count_non_finite(x, count, sums)
     sums[LOW], sums[HIGH] = min(sums[LOW], low), max(sums[HIGH], high)
@@ -138,7 +139,8 @@ def _add_sums(
     in_vectors = (count - (not np.isfinite(x[count - 1]))) // LANES * LANES
     for i in range(0, in_vectors, LANES):
         prefetch(upcoming, i)
-        deviations = widened(load(x, i, LANES)) - origin
+        wide = widened(load(x, i, LANES))
+        deviations = wide - origin if origin else wide
         totals += deviations
         squares += deviations * deviations
         (a, b), (c, d) = _fraction(x, rises, i), _fraction(x, rises, i + _HALF)

@@ -10,15 +10,19 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 
 Vector: TypeAlias = Any
 Pointer: TypeAlias = Any
 
-# The float32 values in one register. Numba's cache is kept for each kind of processor.
-LANES = 16 if binding.get_host_cpu_features().get("avx512f") else 8
+# What Numba compiles for, and keeps a cache for.
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+CONVERTS_FP16 = bool({"+f16c", "+fp-armv8"}.intersection(_FEATURES.split(",")))
+
+# In float32 values.
+LANES = 16 if "+avx512f" in _FEATURES.split(",") else 8
 PAIR = 2 * LANES
 CACHE_LINE = 16
 
@@ -144,6 +148,13 @@ def filled(call: _Call, *_: Any) -> Vector:
 @_primitive(lambda _, vector: _VectorType(types.float64, vector.lanes))
 def widened(call: _Call, vector: Any) -> Vector:
     return vector if vector.type == call.result else call.builder.fpext(vector, call.result)
+
+
+@_primitive(lambda _, vector: vector)
+def through_fp16(call: _Call, vector: Any) -> Vector:
+    """Only where `CONVERTS_FP16`."""
+    narrow = call.builder.fptrunc(vector, ir.VectorType(ir.HalfType(), vector.type.count))
+    return call.builder.fpext(narrow, vector.type)
 
 
 @_primitive(lambda _, vector: _VectorType(vector.dtype, vector.lanes // 2))

@@ -14,6 +14,7 @@ from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.execution import execute
 from tensortap.pipeline.executors import Threads
+from tensortap.pipeline.findings import StatisticsTap, Tap
 from tensortap.pipeline.fingerprint import fingerprint
 from tensortap.pipeline.locations import located
 from tensortap.pipeline.passes.stages import Parallelism
@@ -36,6 +37,8 @@ _noting = ContextVar("noting", default=True)
 for _module in (feeds, offsets):
     logging.getLogger(_module.__name__).addFilter(lambda _: _noting.get())
 
+_IN_FP32 = StatisticsTap(Sighting.in_fp32)
+
 
 @dataclass(frozen=True, slots=True)
 class Method:
@@ -55,7 +58,8 @@ class Method:
         try:
             with _without_notes():
                 plan, inputs = self.planned(self.read(sample))
-            taps = dict.fromkeys(plan.slots, Sighting.tap)
+            tap: Tap[Sighting] = Sighting.tap if len(lanes) > 1 else _IN_FP32
+            taps = dict.fromkeys(plan.slots, tap)
             findings = execute(plan, inputs, lanes, taps, Threads(1)).findings
         except (MemoryError, UserError) as error:
             reason = str(error) or "It does not fit in memory."
