@@ -35,7 +35,7 @@ def execute(
     computed = [name for name in plan.graph.outputs if name not in sources]
     shared = executor.share({n: s for n, s in sources.items() if n in feeds or not is_small(s)})
     graph = lower(plan, shared, precisions, taps, computed, remote=executor.is_remote())
-    findings, *results = executor.compute(graph)
+    (findings,), *results = executor.compute(graph)
     pieces = dict(zip(computed, results, strict=True))
 
     def output(name: str, lane: int) -> Array:

@@ -43,8 +43,10 @@ class Lane:
     def compute(self, step: Step, homes: Homes) -> tuple[list[Output], float]:
         """The step's outputs as stored, and the seconds that its kernel took."""
         arguments, places = self.arguments(step), [self.place(w, homes) for w in step.writes]
+        # With several outputs, another might take the room that the first is then copied to.
+        room = places[0].values if len(places) == 1 and places[0] else None
         start = kernel_clock()
-        results = call(step, arguments, places[0].values if places[0] else None)
+        results = call(step, arguments, room)
         seconds, outputs = kernel_clock() - start, []
         for write, value, place in zip(step.writes, results, places, strict=False):
             if place:

@@ -34,7 +34,7 @@ class TaskGroup:
 
 @dataclass(frozen=True, slots=True)
 class TaskGraph:
-    """`results` are the merged findings, then each output's pieces. `held` must outlive the run."""
+    """`results` are a list of the merged findings, then each output's pieces. `held` must outlive the run."""
 
     groups: list[TaskGroup]
     results: list[Key]
@@ -84,11 +84,10 @@ class _Lowering(Generic[R]):
         blocks = self._add(stage.label, _run_block, [self._call(b, taps) for b in stage.blocks])
         group = self.groups[-1]
         group.priority, group.annotations, group.spread = -number, stage.annotations, True
-        if self.remote:  # each block's findings are picked where it lies
-            self.findings += self._add(f"tap-{number}", _findings_of, [(b,) for b in blocks])
-        else:  # in the wait for the next stage, by the thread that is first through it
-            self.findings += self._add(f"tap-{number}", _findings_of, [blocks])
-            self.groups[-1].priority = -number - 1.5
+        # On a cluster, each block's findings are picked where it lies.
+        picks = [(block,) for block in blocks] if self.remote else [blocks]
+        self.findings += self._add(f"tap-{number}", _pick_findings, picks)
+        self.groups[-1].priority = 1 if self.remote else -number - 1.5  # in the next stage's wait
         for index, name in enumerate(stage.exports):
             self.holders[name] = blocks
             if name in stage.kept:
@@ -157,9 +156,8 @@ def _run_block(block: _Block[R], *arguments: Any) -> Outcome[R]:
     return run_program(program, block.precisions, block.taps, sources, imports, block.homes)
 
 
-def _findings_of(*outcomes: Outcome[R]) -> Findings[R]:
-    parts = [outcome.findings for outcome in outcomes]
-    return parts[0] if len(parts) == 1 else Findings.merged(parts)
+def _pick_findings(*outcomes: Outcome[R]) -> list[Findings[R]]:
+    return [outcome.findings for outcome in outcomes]
 
 
 def _pick_tensor(name: str, outcome: Outcome[R]) -> Outcome[R]:
@@ -170,5 +168,5 @@ def _pick_pieces(name: str, *holders: Outcome[R]) -> list[Piece]:
     return [piece for holder in holders for piece in holder.exports[name]]
 
 
-def _merge(*parts: Findings[R]) -> Findings[R]:
-    return Findings.merged(parts)
+def _merge(*parts: list[Findings[R]]) -> list[Findings[R]]:
+    return [Findings.merged(findings for part in parts for findings in part)]

@@ -73,6 +73,9 @@ class FileSource:
     offset: int
     type: TensorType
 
+    def __hash__(self) -> int:
+        return hash((self.file.path, self.offset))  # quicker than every field, at each read
+
     def read(self, block: Block) -> Array:
         if not self.file.is_current():
             raise UserError(f"{self.file.path} changed after the model was loaded. Load it again.")
