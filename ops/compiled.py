@@ -68,22 +68,23 @@ def _shared_code() -> str:
 
 
 _SHARED_CODE = _shared_code()
+_INLINED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 
 
 def _compile(loop: Loop, *fastmath: str, **options: Any) -> Loop:
     loop.__qualname__ += f"_{_SHARED_CODE}"  # which names its files in the cache
-    compiler = numba.njit(error_model="numpy", fastmath={"contract", *fastmath}, **options)
+    compiler = numba.njit(error_model="numpy", fastmath={*fastmath}, **options)
     return cast("Loop", compiler(loop))
 
 
 def compiled(loop: Loop) -> Loop:
     """Compile with fused multiply-add allowed."""
-    return _compile(loop, nogil=True, cache=True)
+    return _compile(loop, "contract", nogil=True, cache=True)
 
 
 def compiled_sum(loop: Loop) -> Loop:
     """Compile a loop whose sums may be reordered, which lets it use vector registers."""
-    return _compile(loop, "reassoc", "nsz", nogil=True, cache=True)
+    return _compile(loop, "contract", "reassoc", "nsz", nogil=True, cache=True)
 
 
 def compiled_brief(loop: Loop) -> Loop:
@@ -93,12 +94,17 @@ def compiled_brief(loop: Loop) -> Loop:
 
 def inlined(part: Loop) -> Loop:
     """A part of compiled loops, which Python cannot call. It is cached inside them."""
-    return _compile(part, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return _compile(part, "contract", **_INLINED)
+
+
+def inlined_strictly(part: Loop) -> Loop:
+    """A part that fuses nothing by itself, and so gives the same bits in every loop."""
+    return _compile(part, **_INLINED)
 
 
 def shared(part: Loop) -> Loop:
     """A plain function that compiled loops may call too, with the same rounding."""
-    return cast("Loop", register_jitable(error_model="numpy", fastmath=False)(part))
+    return register_jitable(error_model="numpy", fastmath=False)(part)
 
 
 def readonly(x: Array) -> Array:

@@ -34,7 +34,10 @@ class TaskGroup:
 
 @dataclass(frozen=True, slots=True)
 class TaskGraph:
-    """`results` are a list of the merged findings, then each output's pieces. `held` must outlive the run."""
+    """`results` are the findings, merged into one, then each output's pieces.
+
+    `held` must outlive the run.
+    """
 
     groups: list[TaskGroup]
     results: list[Key]
@@ -85,8 +88,8 @@ class _Lowering(Generic[R]):
         group = self.groups[-1]
         group.priority, group.annotations, group.spread = -number, stage.annotations, True
         # On a cluster, each block's findings are picked where it lies.
-        picks = [(block,) for block in blocks] if self.remote else [blocks]
-        self.findings += self._add(f"tap-{number}", _pick_findings, picks)
+        together = [[block] for block in blocks] if self.remote else [blocks]
+        self.findings += self._add(f"tap-{number}", _pick_findings, together)
         self.groups[-1].priority = 1 if self.remote else -number - 1.5  # in the next stage's wait
         for index, name in enumerate(stage.exports):
             self.holders[name] = blocks

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tensortap.ops.compiled import compiled, compiled_brief, inlined, shared
+from tensortap.ops.compiled import compiled, compiled_brief, inlined_strictly, shared
 from tensortap.ops.loops.vectors import (
     LANES,
     PAIR,
@@ -18,6 +18,7 @@ from tensortap.ops.loops.vectors import (
     lane_sum,
     lesser,
     load,
+    multiply_add,
     prefetch,
     store,
     widened,
@@ -45,7 +46,7 @@ def scan(values: Array, sums: Array) -> None:
     finish(row, values.size)
 
 
-@inlined
+@inlined_strictly
 def finish(sums: Pointer, size: int) -> None:
     """Leave the plain sum in TOTAL, and the squared deviations from the mean in SQUARES."""
     squares = sums[SQUARES] - sums[TOTAL] * sums[TOTAL] / size
@@ -82,7 +83,7 @@ def join_rows(earlier: Array, following: Array) -> Array:
     return both
 
 
-@inlined
+@inlined_strictly
 def scan_strip(
     x: Pointer,
     count: int,
@@ -109,7 +110,7 @@ def scan_strip(
     sums[LOW], sums[HIGH] = min(sums[LOW], low), max(sums[HIGH], high)
 
 
-@inlined
+@inlined_strictly
 def _take_rises(x: Pointer, count: int, rises: Pointer) -> tuple[float, float]:
     """Write each value's step to the next. Returns the range, which holds if all are finite."""
     rises[count - 1] = 0
@@ -127,7 +128,7 @@ def _take_rises(x: Pointer, count: int, rises: Pointer) -> tuple[float, float]:
     return lane_min(low), lane_max(high)
 
 
-@inlined
+@inlined_strictly
 def _add_sums(
     x: Pointer, count: int, narrow: bool, rises: Pointer, sums: Pointer, upcoming: Pointer
 ) -> float:
@@ -135,17 +136,17 @@ def _add_sums(
     origin = sums[ORIGIN]
     totals = squares = filled(0.0, LANES)
     growths = filled(0.0, _HALF)
-    # A last value that is not finite is never a divisor, and must not spoil a common one.
-    in_vectors = (count - (not np.isfinite(x[count - 1]))) // LANES * LANES
+    # The last value's rise of 0 adds nothing, unless it is over a divisor of 0 or a non-finite one.
+    in_vectors = (count - (not (narrow and np.isfinite(x[count - 1])))) // LANES * LANES
     for i in range(0, in_vectors, LANES):
         prefetch(upcoming, i)
         wide = widened(load(x, i, LANES))
         deviations = wide - origin if origin else wide
         totals += deviations
-        squares += deviations * deviations
+        squares = multiply_add(deviations, deviations, squares)
         (a, b), (c, d) = _fraction(x, rises, i), _fraction(x, rises, i + _HALF)
         # Division is the slowest step. No product of two float32 values overflows a float64.
-        growths += (a * d + c * b) / (b * d) if narrow else a / b + c / d
+        growths += multiply_add(a, d, c * b) / (b * d) if narrow else a / b + c / d
     total, square, growth = lane_sum(totals), lane_sum(squares), lane_sum(growths)
     for i in range(in_vectors, count):
         total += x[i] - origin
@@ -157,12 +158,12 @@ def _add_sums(
     return float(square)
 
 
-@inlined
+@inlined_strictly
 def _fraction(x: Pointer, rises: Pointer, i: int) -> tuple[Vector, Vector]:
     return widened(load(rises, i, _HALF)), widened(load(x, i, _HALF)) + GROWTH_EPSILON
 
 
-@inlined
+@inlined_strictly
 def _count_non_finite(x: Pointer, count: int, sums: Pointer) -> tuple[float, float]:
     """Returns the range of the finite values."""
     nan = inf = np.int32(0)
@@ -184,7 +185,7 @@ def _count_non_finite(x: Pointer, count: int, sums: Pointer) -> tuple[float, flo
     return lane_min(low), lane_max(high)
 
 
-@inlined
+@inlined_strictly
 def _widen_range(values: Vector, low: Vector, high: Vector) -> tuple[Vector, Vector]:
     values = values + values * 0  # infinity becomes NaN, which never wins
     return lesser(values, low), greater(values, high)

@@ -18,11 +18,12 @@ Vector: TypeAlias = Any
 Pointer: TypeAlias = Any
 
 # What Numba compiles for, and keeps a cache for.
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-CONVERTS_FP16 = bool({"+f16c", "+fp-armv8"}.intersection(_FEATURES.split(",")))
+_CHOSEN: str | None = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = set((codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(","))
+CONVERTS_FP16 = not _FEATURES.isdisjoint({"+f16c", "+fp-armv8"})
 
 # In float32 values.
-LANES = 16 if "+avx512f" in _FEATURES.split(",") else 8
+LANES = 16 if "+avx512f" in _FEATURES else 8
 PAIR = 2 * LANES
 CACHE_LINE = 16
 
@@ -148,6 +149,12 @@ def filled(call: _Call, *_: Any) -> Vector:
 @_primitive(lambda _, vector: _VectorType(types.float64, vector.lanes))
 def widened(call: _Call, vector: Any) -> Vector:
     return vector if vector.type == call.result else call.builder.fpext(vector, call.result)
+
+
+@_primitive(lambda _, a, b, c: a)
+def multiply_add(call: _Call, *vectors: Any) -> Vector:
+    """a * b + c, fused where the processor can."""
+    return call.llvm(f"fmuladd.{_mangled(call.result)}", call.result, *vectors)
 
 
 @_primitive(lambda _, vector: vector)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tensortap.ops.kernels.conv import conv
 from tests.support.models import normal
-from tests.support.oracles import check_op
+from tests.support.oracles import assert_same, check_op
 
 
 @st.composite
@@ -63,6 +63,28 @@ def test_conv_transpose_to_a_given_shape():
 def test_images_of_many_panels(filters, inputs, group):
     x, w = normal(1, inputs * group, 90, 110), normal(filters, inputs, 3, 3)
     check_op("Conv", x, w, pads=[1] * 4, group=group, blocks=[2])
+
+
+@pytest.mark.parametrize(
+    ("image", "filters", "window"),
+    [
+        ((3, 5001), (7, 3, 9), {"strides": [2], "pads": [4, 30]}),  # panels within one row
+        ((2, 5, 2100), (5, 2, 3, 3), {"pads": [1] * 4}),
+        ((300, 7, 7), (13, 300, 3, 3), {"pads": [1] * 4}),  # several passes over the channels
+        ((70, 41, 37), (8, 70, 3, 3), {"strides": [2, 2], "pads": [1] * 4}),
+        ((200, 20, 34), (9, 200, 1, 1), {"strides": [2, 2]}),
+        ((5, 40, 33), (3, 5, 3, 3), {"dilations": [18, 18], "pads": [18] * 4}),
+        ((3, 5, 40, 45), (2, 3, 3, 3, 3), {"strides": [2, 1, 3], "pads": [1] * 6}),
+        ((4, 33, 50), (4, 1, 5, 5), {"strides": [2, 2], "pads": [2] * 4, "group": 4}),
+    ],
+)
+def test_panels_and_passes_of_every_kind(image, filters, window):
+    x, w, bias = normal(1, *image), normal(*filters), normal(filters[0])
+    check_op("Conv", x, w, bias, blocks=[2], **window)
+    group = np.array(window.get("group", 1))
+    window = {name: value for name, value in window.items() if name != "group"}
+    wide = conv(*(array.astype(np.float64) for array in (x, w, bias)), group, **window)
+    assert_same(wide.astype(np.float32), conv(x, w, bias, group, **window))
 
 
 @pytest.mark.parametrize("group", [1, 4])

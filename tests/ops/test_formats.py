@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from tensortap.ops.formats import FORMATS
+from tensortap.ops.formats import FORMATS, Format
+from tensortap.ops.formulas import Result, Term, assemble
 
 
 def hard_cases(dtype):
@@ -15,15 +16,22 @@ def hard_cases(dtype):
     return np.concatenate([*near, random]).view(np.float32)
 
 
+def round_in_a_chain(form, values, saturate):
+    formula = form.round_term(Term.fetched(values.shape, 0), saturate).formula
+    routine, _ = assemble([Result(formula, scanned=False, stored=True)], values.size)
+    routine.run([values], [values])
+
+
 @pytest.mark.parametrize("form", FORMATS, ids=lambda form: form.name)
 @pytest.mark.parametrize("saturate", [False, True])
-def test_rounding_equals_numpy(form, saturate):
+@pytest.mark.parametrize("round_in_place", [Format.round_in_place, round_in_a_chain])
+def test_rounding_equals_numpy(form, saturate, round_in_place):
     values = hard_cases(form.dtype)
     with np.errstate(all="ignore"):
         expected = values.astype(form.dtype).astype(np.float32)
         if saturate:
             expected = expected.clip(-form.largest, form.largest)
-    form.round_in_place(values, saturate)
+    round_in_place(form, values, saturate)
     numbers = ~np.isnan(expected)
     np.testing.assert_array_equal(np.isnan(values), ~numbers)
     np.testing.assert_array_equal(values[numbers].view(np.int32), expected[numbers].view(np.int32))

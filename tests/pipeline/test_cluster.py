@@ -1,6 +1,7 @@
 """On a real cluster of two worker processes."""
 
 import pickle
+from collections import Counter
 
 import numpy as np
 import psutil
@@ -71,6 +72,31 @@ def test_workers_give_the_bits_of_threads_and_write_the_dump(client, tmp_path):
     threads, cluster = open_run(tmp_path / "threads"), open_run(tmp_path / "cluster")
     assert figures(cluster) == figures(threads)
     np.testing.assert_array_equal(cluster.tensor("norm_1"), threads.tensor("norm_1"))
+
+
+@pytest.mark.parametrize("blocks", [None, 2])
+def test_brief_stages_share_a_task_unless_the_blocks_are_given(client, tmp_path, blocks):
+    """Brief stages lie on both sides of a long one, and a skip connection crosses it."""
+    layers = ["x point a", "a point b", "b wide c", "c back d", "d point e"]
+    pads = {"wide": [1] * 4}
+    nodes = [
+        node("Conv", [x, w], [y], pads=pads.get(w, [0] * 4)) for x, w, y in map(str.split, layers)
+    ]
+    shapes = {"point": (128, 128, 1, 1), "wide": (384, 128, 3, 3), "back": (128, 384, 1, 1)}
+    feeds, weights = {"x": normal(1, 128, 64, 64)}, {n: normal(*s) for n, s in shapes.items()}
+    model = saved(build([*nodes, node("Add", "a e", "y")], feeds, weights, ["y", "d"]), tmp_path)
+    expected = Profiler(model, threads=2, blocks=blocks).run(feeds)
+    profiler = Profiler(model, client=client, blocks=blocks)
+    for _ in range(2):  # the second run finds its programs on the workers
+        with get_task_stream(client) as stream:
+            run = profiler.run(feeds)
+        assert figures(run) == figures(expected)
+        for name in "yd":
+            np.testing.assert_array_equal(run.tensor(name), expected.tensor(name))
+    labels = (task["key"][0].split("-")[0] for task in stream.data)
+    tasks = Counter(label for label in labels if label[0].isdigit())
+    bundled = {"000_a..b": 1, "001_c": 2, "002_d..y": 1}
+    assert tasks == bundled if blocks is None else list(tasks.values()) == [2] * 5
 
 
 def test_a_second_run_is_not_answered_with_the_first(client, tmp_path):

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
+from tensortap.ops.loops.scan import STRIP
 from tensortap.pipeline.statistics import Statistics
 from tests.support.models import normal
 from tests.support.oracles import lite_figures
@@ -29,6 +30,33 @@ def in_blocks(values, cuts):
 @settings(max_examples=400)
 @given(tensors, st.lists(st.integers(0, 200), max_size=6))
 def test_any_split_equals_numpy(values, cuts):
+    check_against_numpy(values, cuts)
+
+
+@settings(max_examples=200)
+@given(
+    st.sampled_from([np.float32, np.float64]),
+    st.sampled_from([STRIP - 1, STRIP, STRIP + 1, 2 * STRIP, 3 * STRIP + 37]),
+    st.sampled_from([(0, 1), (3, 1), (1e6, 1), (0, 1e-30), (0, 1e37)]),
+    st.dictionaries(
+        st.sampled_from([0, 1, 500, STRIP - 2, STRIP - 1, STRIP, -2, -1]),
+        st.sampled_from([np.nan, np.inf, -np.inf, -1e-5, 0]),
+        max_size=2,
+    ),
+)
+def test_tensors_of_several_strips_equal_numpy(dtype, size, mean_and_spread, planted):
+    values = (normal(size) * mean_and_spread[1] + mean_and_spread[0]).astype(dtype)
+    values[[place % size for place in planted]] = list(planted.values())
+    with np.errstate(divide="ignore"):
+        check_against_numpy(values, [])
+
+
+def test_huge_float64_values_keep_their_growth():
+    values = np.geomspace(1e200, 1e300, 101)
+    assert Statistics.of(values).ave_grow_rate == pytest.approx(9 * 100 / 101)
+
+
+def check_against_numpy(values, cuts):
     found = in_blocks(values, cuts)
     numbers = values[np.isfinite(values)].astype(np.float64)
     scale = np.abs(numbers).max(initial=0)

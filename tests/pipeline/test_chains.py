@@ -1,0 +1,149 @@
+"""A chain must give what its steps give when NumPy runs them one by one."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tensortap.pipeline.chains import Chain, chained
+from tensortap.pipeline.execution import execute
+from tensortap.pipeline.executors import Threads
+from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.taps import MEASURE
+from tests.support.models import build, every_tensor, ints, node, normal, plan_of
+from tests.support.oracles import assert_same, lite_figures, runtime_tensors
+from tests.support.strategies import networks
+
+UNARY = ["Erf", "Gelu", "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Relu", "Sigmoid"]
+UNARY += ["Sqrt", "Tanh"]  # the machine has no tanh
+BINARY = ["Add", "Sub", "Mul", "Div", "Sum", "PRelu"]
+SPECIAL = np.array([np.nan, np.inf, -np.inf, 7e4, -7e4, 3e38, 1e-7, 1e-41, 0], np.float32)
+
+
+@st.composite
+def pointwise_networks(draw):
+    """Operands broadcast in every way, as inputs and as weights, over one strip or many."""
+    shape = [draw(st.sampled_from(sides)) for sides in ([1, 2, 3], [1, 5], [1, 7, 50], [1, 3, 47])]
+    x, channels = normal(*shape), np.abs(normal(shape[1])) + 0.5
+    places = draw(st.lists(st.integers(0, x.size - 1), max_size=3))
+    x.flat[places] = [draw(st.sampled_from(SPECIAL)) for _ in places]
+    feeds, tensors, nodes = {"x": x}, ["x"], []
+    weights = {"c": channels, "low": np.float32(-0.5), "two": np.float32(2)}
+    weights |= {"flat": ints(0, -1), "shape": ints(*shape)}
+    for number in range(draw(st.integers(1, 14))):
+        y, a = f"t{number}", draw(st.sampled_from(tensors[:-4:-1]))
+        kind = draw(st.integers(0, 9))
+        if kind < 3:
+            nodes.append(node(draw(st.sampled_from(UNARY)), [a], [y]))
+        elif kind < 8:
+            op, b = draw(st.sampled_from(BINARY)), draw(st.sampled_from(tensors))
+            if kind < 6:
+                kept = [side if draw(st.booleans()) else 1 for side in shape]
+                b, operand = f"b{number}", normal(*kept[draw(st.integers(0, 3)) :], seed=number)
+                draw(st.sampled_from([feeds, weights]))[b] = operand
+            nodes.append(node(op, [b, a] if op != "PRelu" and draw(st.booleans()) else [a, b], [y]))
+        else:
+            others = [
+                [node("BatchNormalization", [a, "c", "c", "c", "c"], [y])],
+                [node("Clip", [a, "low", "two"], [y])],
+                [node("Clip", [a, "_", "low"], [y])],
+                [node("Pow", [a, "two"], [y])],
+                [node("Reshape", [a, "flat"], [f"{y}f"]), node("Reshape", [f"{y}f", "shape"], [y])],
+            ]
+            nodes += draw(st.sampled_from(others))
+        tensors.append(y)
+    outputs = dict.fromkeys([y, *draw(st.lists(st.sampled_from(tensors[1:]), max_size=4))])
+    return build(nodes, feeds, weights, list(outputs), opset=20), feeds
+
+
+def profiled(plan, feeds, precision, tap):
+    run = execute(plan, feeds, [precision], dict.fromkeys(plan.slots, tap), Threads(2))
+    return {name: tuple(record) for name, record in run.findings.records.items()}, run.outputs[0]
+
+
+def seeing_values(piece, stored):
+    return MEASURE(piece, stored)
+
+
+def steps_of(plan):
+    """The layers of each chain as a list, and of each other step as a name."""
+    ((program,),) = plan.stages
+    steps = chained(
+        program.steps, Precision(), dict.fromkeys(plan.slots, MEASURE), plan.graph.weights
+    )
+    return [list(s.legend.layers) if isinstance(s, Chain) else s.layer for s in steps]
+
+
+@settings(max_examples=300)
+@given(
+    pointwise_networks() | networks(),
+    st.sampled_from([1, 1, 2, 3, 7]),
+    st.sampled_from(["fp32", "fp16", "bf16"]),
+    st.sampled_from(["inf", "saturate"]),
+    st.frozensets(st.sampled_from([f"t{number}" for number in range(8)]), max_size=3),
+)
+def test_chains_change_no_bit(network, blocks, name, overflow, keep):
+    (model, feeds), precision = network, Precision.named(name, overflow, keep)
+    plan = plan_of(model, feeds, blocks)
+    expected = profiled(plan, feeds, precision, seeing_values)
+    for _ in range(2):  # the second run finds the chains made
+        np.testing.assert_equal(profiled(plan, feeds, precision, MEASURE), expected)
+
+
+def hard_swish_block():
+    nodes = [
+        node("Conv", "x w", "conv"),
+        node("BatchNormalization", "conv c c c c", "norm"),
+        node("Add", "norm three", "add"),
+        node("Clip", "add zero six", "clip"),
+        node("Mul", "norm clip", "mul"),
+        node("Div", "mul six", "div"),
+        node("Reshape", "div flat", "rows"),
+        node("Softmax", "rows", "softmax"),
+        node("Tanh", "softmax", "y"),
+    ]
+    numbers = {"zero": np.float32(0), "three": np.float32(3), "six": np.float32(6)}
+    weights = {"w": normal(8, 4, 1, 1), "c": np.abs(normal(8)) + 0.5, "flat": ints(8, -1)}
+    feeds = {"x": normal(1, 4, 31, 33)}
+    return build(nodes, feeds, weights | numbers), feeds
+
+
+def test_a_convolution_and_its_activation_are_one_chain_with_the_figures_of_onnx_runtime():
+    model, feeds = hard_swish_block()
+    plan = plan_of(model, feeds)
+    assert steps_of(plan) == [["conv", "norm", "add", "clip", "mul", "div", "rows"], "softmax", "y"]
+    run = execute(plan, feeds, [Precision()], dict.fromkeys(plan.slots, MEASURE), Threads(1))
+    for name, expected in runtime_tensors(model, feeds).items():
+        found = run.findings.records[name].statistics
+        assert (found.mean, found.std) == pytest.approx(lite_figures(expected)[:2], abs=1e-6), name
+        assert_same(np.float32(found.finite_range), np.float32([expected.min(), expected.max()]))
+    assert run.findings.seconds.keys() == plan.slots.keys()
+    assert min(run.findings.seconds[name] for name in plan.slots if name != "rows") > 0
+
+
+def test_a_bound_of_nan_is_left_to_numpy():
+    feeds = {"x": normal(9)}
+    model = build([node("Clip", "x low", "y")], feeds, {"low": np.float32(np.nan)})
+    assert steps_of(plan_of(model, feeds)) == ["y"]
+
+
+def test_blocks_that_chain_differently_still_merge_in_order():
+    """Only in the last block, of one sample, are the mask's axes adjacent."""
+    feeds = {"x": normal(5, 4, 6), "mask": normal(5, 1, 6)}
+    model = build([node("Add", "x mask", "a"), node("Sigmoid", "a", "y")], feeds)
+    plan = plan_of(model, feeds, blocks=3)
+    records, _ = profiled(plan, feeds, Precision(), MEASURE)
+    for name, values in every_tensor(plan, feeds).items():
+        _, found, blocks, _ = records[name]
+        assert (found.mean, found.std, found.ave_grow_rate) == pytest.approx(lite_figures(values))
+        assert blocks == 3
+
+
+def test_constant_layers_have_their_rows_in_every_run_and_precision():
+    nodes = [node("Mul", "third third", "ninth"), node("Neg", "x", "y")]
+    feeds = {"x": normal(3)}
+    plan = plan_of(build(nodes, feeds, {"third": np.float32([1 / 3])}), feeds)
+    for name, kind in 2 * [("fp32", np.float32), ("fp16", np.float16)]:
+        records, _ = profiled(plan, feeds, Precision.named(name), MEASURE)
+        assert records["ninth"][1].mean == kind(1 / 3) * kind(1 / 3)
+        assert records["ninth"][1].size == 1
