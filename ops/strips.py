@@ -65,8 +65,8 @@ class Instruction(NamedTuple):
 
     opcode: Opcode
     account: int
-    target: int
-    a: int
+    target: int = 0
+    a: int = 0
     b: int = 0
     run: int = 0
     period: int = 0
@@ -103,6 +103,7 @@ def _run(
     sums: Array,
     shares: Array,
 ) -> None:
+    _check_sizes(instructions, size, arrays, outputs)
     # A register whose strip is one value throughout holds one vector of it, and has the mask 0.
     masks = np.zeros(register_count, np.int64)
     registers, spent = np.empty((register_count + 1, _PITCH), np.float32), 0.0
@@ -141,6 +142,17 @@ def _run(
 
 
 @inlined
+def _check_sizes(
+    instructions: Array, size: int, arrays: tuple[Array, ...], outputs: tuple[Array, ...]
+) -> None:
+    """Pointers check nothing, and a model can be wrong about a shape."""
+    for opcode, _, target, a, _, _, period in instructions:
+        misread = opcode == Opcode.FETCH and a > 0 and arrays[a].size != period
+        if misread or (opcode == Opcode.STORE and outputs[target].size != size):
+            raise ValueError("a tensor does not have the size that was planned for it")
+
+
+@inlined
 def _fetch(source: Pointer, run: int, period: int, start: int, count: int, out: Pointer) -> int:
     """Returns the register's mask."""
     if period == 1:
@@ -170,7 +182,7 @@ _Operands = tuple[Pointer, int, Pointer, int, int, Pointer]  # two with their ma
 
 @inlined
 def _compute(opcode: int, operands: _Operands) -> None:
-    """Only the first four can have a uniform first operand."""
+    """Only arithmetic can meet a uniform first operand, since only it broadcasts."""
     x, _, y, _, count, out = operands
     if opcode == Opcode.ADD:
         _in_vectors(operator.add, operands)

@@ -5,33 +5,20 @@ bundle runs the same programs on the threads of one worker, so it gives the same
 """
 
 import itertools
-import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from tensortap.ops.tensors import Shape
+from tensortap.pipeline.costs import is_brief
 from tensortap.pipeline.findings import Findings, R, Tap
 from tensortap.pipeline.homes import Homes
 from tensortap.pipeline.interpreter import Outcome, run_program
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
-from tensortap.pipeline.program import Program, Read, Stage, gathered, last_readers
+from tensortap.pipeline.program import Program, Stage, gathered, last_readers
 from tensortap.pipeline.sources import Source
-
-# Rough seconds. A stage is spread over workers if it takes longer than spreading it costs, twice.
-_VALUE_SECONDS, _PRODUCT_SECONDS = 6e-10, 2.5e-11
-_STEP_SECONDS, _MOVED_VALUE_SECONDS = 6e-3, 4e-9
-_MOST_BUNDLED_VALUES = 8 << 20  # of a stage's exports; more are spread for the sake of memory
-# How many products make one value, from the shapes of the first two operands.
-_PRODUCTS: dict[str, Callable[[Shape, Shape], int]] = {
-    "Conv": lambda _, w: math.prod(w[1:]),
-    "ConvTranspose": lambda _, w: w[0],
-    "Gemm": lambda a, _: a[-1],
-    "MatMul": lambda a, _: a[-1],
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,30 +43,12 @@ def bundled(plan: Plan) -> Iterator[Stage | tuple[Bundle]]:
     ops = {node.outputs[0]: node.op for _, node in plan.graph.nodes() if node.outputs}
     last_reader = last_readers(plan.stages, plan.graph.outputs)
     numbered = enumerate(plan.stages)
-    for brief, group in itertools.groupby(numbered, lambda pair: _is_brief(pair[1], ops)):
+    for brief, group in itertools.groupby(numbered, lambda pair: is_brief(pair[1], ops)):
         stages = dict(group)
-        yield from (
-            [(_bundle(stages, last_reader),)] if brief and len(stages) > 1 else stages.values()
-        )
-
-
-def _is_brief(stage: Stage, ops: Mapping[str, str]) -> bool:
-    seconds, exported, read = 0.0, 0, dict[str, int]()
-    for program in stage:
-        for step in program.steps:
-            blocks = {r.name: r.block for r in step.reads if isinstance(r, Read) and r.block}
-            read |= {
-                n: math.prod(block.extent) for n, block in blocks.items() if n in program.imports
-            }
-            shapes = [block.shape for block in blocks.values()]
-            for write in step.writes:
-                if write and write.block:
-                    count = _PRODUCTS.get(ops.get(write.name, "")) if len(shapes) > 1 else None
-                    products = count(*shapes[:2]) if count else 0
-                    seconds += write.block.size * (_VALUE_SECONDS + products * _PRODUCT_SECONDS)
-                    exported += write.block.size * (write.name in program.exports)
-    spreading = 2 * _STEP_SECONDS + (sum(read.values()) + exported) * _MOVED_VALUE_SECONDS / 2
-    return exported <= _MOST_BUNDLED_VALUES and (len(stage) == 1 or seconds < 2 * spreading)
+        if brief and len(stages) > 1:
+            yield (_bundle(stages, last_reader),)
+        else:
+            yield from stages.values()
 
 
 def _bundle(stages: Mapping[int, Stage], last_reader: Mapping[str, int]) -> Bundle:
@@ -94,9 +63,8 @@ def _bundle(stages: Mapping[int, Stage], last_reader: Mapping[str, int]) -> Bund
             imports[name].update(numbers)
     return Bundle(
         stages=tuple((stage, tuple(released[number])) for number, stage in stages.items()),
-        gathered=gathered(stages.values()).difference(
-            exports
-        ),  # a home would be sent with its block
+        # An export has no home, which would be sent along with its blocks.
+        gathered=gathered(stages.values()).difference(exports),
         weights=tuple({name: None for program in programs for name in program.weights}),
         inputs=tuple({name: None for program in programs for name in program.inputs}),
         imports={name: tuple(sorted(numbers)) for name, numbers in imports.items()},
@@ -124,9 +92,8 @@ def run_bundle(
 
     with ThreadPoolExecutor(threads) as pool:
         for stage, released in bundle.stages:
-            outcomes = list(
-                pool.map(run, stage) if min(threads, len(stage)) > 1 else map(run, stage)
-            )
+            each = pool.map if min(threads, len(stage)) > 1 else map
+            outcomes = list(each(run, stage))
             findings += [outcome.findings for outcome in outcomes]
             for name in stage[0].exports:
                 held[name] = [piece for outcome in outcomes for piece in outcome.exports[name]]

@@ -7,8 +7,9 @@ steps read, so a step whose values a tap must see stays out of it.
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from tensortap.ops.assembly import Result, assemble
 from tensortap.ops.blocks import Block
-from tensortap.ops.formulas import Formula, Result, Term, assemble
+from tensortap.ops.formulas import Formula, Term
 from tensortap.ops.strips import MOST_INPUTS, MOST_OUTPUTS, Opcode, Routine
 from tensortap.ops.tensors import FLOAT32, Array, TensorType, compute_dtype
 from tensortap.pipeline.findings import Legend, StatisticsTap, Tap
@@ -124,9 +125,8 @@ class _Links:
             return read
         if read.block.size > _CONSTANT_VALUES:
             return read
-        return read_weight(
-            self.weights[read.name], read.block, read.rounding(layer, self.precision)
-        )
+        rounding = read.rounding(layer, self.precision)
+        return read_weight(self.weights[read.name], read.block, rounding)
 
     def _argument(
         self, layer: str, read: Read | Array | None, inputs: _Inputs
@@ -143,10 +143,8 @@ class _Links:
         return inputs.setdefault((name, block, rounding), fetched)[0]
 
     def chain(self) -> Chain:
-        links, measured = self.steps.items(), self.taps
-        results = [
-            Result(link.formula, name in measured, name in self.alive) for name, link in links
-        ]
+        links = self.steps.items()
+        results = [Result(link.formula, n in self.taps, n in self.alive) for n, link in links]
         routine, rows = assemble(results, self.size)
         tensors = tuple(
             (name, self._stored_type(link), tap, rows[link.formula])

@@ -16,7 +16,7 @@ from tensortap.pipeline.homes import NO_HOMES, Homes
 from tensortap.pipeline.lanes import REFUSALS, Lane, Output, call, layer_failed
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.precision import Precision
-from tensortap.pipeline.program import Program, Read, Step, body_argument
+from tensortap.pipeline.program import Program, Read, Step, Write, body_argument
 from tensortap.pipeline.sources import Source
 from tensortap.pipeline.variants import Variant, variant_of
 
@@ -91,12 +91,8 @@ class _Frame(Generic[R]):
         held: dict[str, Sequence[Piece]],
         observer: _Observer[R],
     ) -> None:
-        self.precisions, self.sources, self.held, self.observer = (
-            precisions,
-            sources,
-            held,
-            observer,
-        )
+        self.precisions, self.sources = precisions, sources
+        self.held, self.observer = held, observer
         self.lanes = [Lane(at, precision, held, sources) for at, precision in enumerate(precisions)]
 
     def run(self, steps: Sequence[Step | Chain], homes: Homes = NO_HOMES) -> None:
@@ -124,7 +120,10 @@ class _Frame(Generic[R]):
                 del held[name]
             middle = kernel_clock()
         inputs += [lane.read(layer, read) for layer, read in chain.reads]
-        sums, seconds = chain.routine.run(inputs, outputs)
+        try:
+            sums, seconds = chain.routine.run(inputs, outputs)
+        except ValueError as error:
+            raise layer_failed(chain.legend.layers[0], error) from error
         seconds *= kernel_clock() - middle
         seconds[0] += middle - start
         self.observer.findings.tables.append(Table(chain.legend, sums, seconds))
@@ -153,13 +152,13 @@ class _Frame(Generic[R]):
         except LanesDiverged:
             alone = [self._alone(lane)._run_bodies(step, _Observer({})) for lane in self.lanes]
             outputs = [tuple(value for (value,) in values) for values in zip(*alone, strict=True)]
+
+        def stored(lane: Lane, write: Write, x: Array) -> Output:
+            values = contiguous(x, compute_dtype(write.dtype))
+            return Output(lane.store(step.layer, write, values, [x]))
+
         return [
-            [
-                Output(
-                    lane.store(step.layer, write, contiguous(x, compute_dtype(write.dtype)), [x])
-                )
-                for lane, x in zip(self.lanes, values, strict=True)
-            ]
+            [stored(lane, write, x) for lane, x in zip(self.lanes, values, strict=True)]
             for write, values in zip(step.writes, outputs, strict=False)
             if write
         ]

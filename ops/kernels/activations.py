@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tensortap.ops.assembly import on_machine
 from tensortap.ops.buffers import copy
-from tensortap.ops.formulas import on_machine, output_for
+from tensortap.ops.formulas import output_for
 from tensortap.ops.kernels.elementwise import apply
 from tensortap.ops.registry import op
 from tensortap.ops.rules import elementwise

@@ -41,12 +41,13 @@ def time_workload(model, feeds):
                 "inference": lambda: plain.run(None, feeds),
                 "fp16": lambda: half.run(feeds),
                 "one thread": lambda: single.run(feeds),
-            }
+            },
+            rounds=15,
         )
     # Apart from the rest, since even an idle cluster takes a share of the cores.
     with Profiler(model, workers=THREADS, threads=1) as cluster:
         rivals = {"threads": lambda: ours.run(feeds), "cluster": lambda: cluster.run(feeds)}
-        return seconds | interleaved(rivals, rounds=3)
+        return seconds | interleaved(rivals, rounds=5)
 
 
 def main():

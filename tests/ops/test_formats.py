@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 
+from tensortap.ops.assembly import Result, assemble
 from tensortap.ops.formats import FORMATS, Format
-from tensortap.ops.formulas import Result, Term, assemble
+from tensortap.ops.formulas import Term
 
 
 def hard_cases(dtype):
@@ -18,7 +19,7 @@ def hard_cases(dtype):
 
 def round_in_a_chain(form, values, saturate):
     formula = form.round_term(Term.fetched(values.shape, 0), saturate).formula
-    routine, _ = assemble([Result(formula, scanned=False, stored=True)], values.size)
+    routine, _ = assemble([Result(formula)], values.size)
     routine.run([values], [values])
 
 

@@ -5,6 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tensortap.ops.assembly import Result, assemble
+from tensortap.ops.formulas import Term
 from tensortap.pipeline.chains import Chain, chained
 from tensortap.pipeline.execution import execute
 from tensortap.pipeline.executors import Threads
@@ -147,3 +149,10 @@ def test_constant_layers_have_their_rows_in_every_run_and_precision():
         records, _ = profiled(plan, feeds, Precision.named(name), MEASURE)
         assert records["ninth"][1].mean == kind(1 / 3) * kind(1 / 3)
         assert records["ninth"][1].size == 1
+
+
+@pytest.mark.parametrize(("given", "room"), [(5, 6), (6, 5)])
+def test_the_machine_refuses_arrays_of_another_size(given, room):
+    routine, _ = assemble([Result(Term.fetched((6,), 0).formula)], 6)
+    with pytest.raises(ValueError, match="size that was planned"):
+        routine.run([normal(given)], [normal(room)])
