@@ -39,7 +39,7 @@ class ArrayWriter:
             if values.shape != chunks:  # the last block is shorter, and a chunk never is
                 values = np.pad(values, [(0, n) for n in np.subtract(chunks, values.shape)])
             content = contiguous(values, stored).reshape(-1).view(np.uint8)
-            write_bytes(f"{folder}/{'/'.join(['c', *place])}", content.data)
+            write_bytes(f"{folder}/{'.'.join(['c', *place])}", content.data)
 
     def _metadata(self, shape: Shape, chunks: Shape, stored: DType, dtype: DType) -> bytes:
         metadata = {
@@ -48,7 +48,8 @@ class ArrayWriter:
             "shape": shape,
             "data_type": stored.name,
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunks}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            # With "/", each chunk would take a folder for each axis.
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": {"b": False, "c": [0, 0]}.get(stored.kind, 0),
             "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
             "attributes": {"name": self.name, "dtype": dtype.name},

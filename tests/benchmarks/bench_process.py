@@ -1,5 +1,6 @@
 """Whole processes: a dump against Polygraphy's, and the time to answer --help."""
 
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,12 +18,19 @@ def process(*command):
 def main():
     model = real_model("det4")
     profile = ["profile", model, "--shape", "x=1,3,640,640", "--threads", THREADS]
-    with tempfile.TemporaryDirectory() as folder:
-        dump = [*profile, "--dump", "-o", Path(folder, "run.zarr"), "--overwrite"]
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(temporary, "dumps")
+
+        def empty_folder():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+
+        dump = [*profile, "--dump", "-o", folder / "run.zarr"]
         peer = [*polygraphy(), "run", model, "--onnxrt"]
         peer += ["--input-shapes", "x:[1,3,640,640]", "--onnx-outputs", "mark", "all"]
-        peer += ["--save-outputs", Path(folder, "out.json")]
-        dumps = interleaved({"ours": process(*PROGRAM, *dump), "peer": process(*peer)}, rounds=3)
+        peer += ["--save-outputs", folder / "out.json"]
+        rivals = {"ours": process(*PROGRAM, *dump), "peer": process(*peer)}
+        dumps = interleaved(rivals, rounds=5, before=empty_folder)
         peaks = [peak_bytes(*command) / 1e6 for command in (dump, [*profile, "--no-mem-reuse"])]
     starts = interleaved(
         {

@@ -6,11 +6,12 @@ import time
 THREADS = 2
 
 
-def interleaved(rivals, rounds=7):
-    """The median seconds of each rival, after one round to warm up."""
+def interleaved(rivals, rounds=7, before=lambda: None):
+    """The median seconds of each rival, after one round to warm up. `before` is not timed."""
     seconds = {name: [] for name in rivals}
     for _ in range(rounds + 1):
         for name, rival in rivals.items():
+            before()
             time.sleep(0.15)  # ONNX Runtime's threads spin for a while after a run
             start = time.perf_counter()
             rival()

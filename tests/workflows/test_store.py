@@ -98,7 +98,7 @@ def test_a_killed_run_never_reads_as_complete(tmp_path, small, cli):
     nodes = [node("Neg", [a], [b]) for a, b in itertools.pairwise(names)]
     model = saved(build(nodes, {"x": [4]}), tmp_path, "long.onnx")
     process = subprocess.Popen([*PROGRAM, "profile", model, "--dump", "-o", store, "--overwrite"])
-    while process.poll() is None and not (store / "tensors/00002/c").exists():
+    while process.poll() is None and not any(store.glob("tensors/00002/c*")):
         time.sleep(0.005)
     process.kill()
     assert process.wait() != 0
@@ -109,7 +109,7 @@ def test_a_killed_run_never_reads_as_complete(tmp_path, small, cli):
 
 def test_a_lost_chunk_is_not_read_as_zeros(tmp_path, small):
     Profiler(small, blocks=2).run(output=tmp_path / "run", dump=True)
-    (tmp_path / "run/tensors/00000/c/1/0").unlink()
+    (tmp_path / "run/tensors/00000/c.1.0").unlink()
     with pytest.raises(UserError, match="damaged"):
         open_run(tmp_path / "run").tensor("a")
 
