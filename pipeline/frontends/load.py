@@ -7,7 +7,6 @@ from tensortap.pipeline.frontends.examples import EXAMPLES
 from tensortap.pipeline.frontends.hub import HUB_PREFIX, download
 from tensortap.pipeline.frontends.onnx import from_proto, load_onnx
 from tensortap.pipeline.frontends.paddle.files import find_program
-from tensortap.pipeline.frontends.paddle.load import load_paddle
 from tensortap.pipeline.graph import Graph
 
 _WHAT_TO_GIVE = "Give the path of an .onnx file, or of a Paddle model's file or folder."
@@ -22,6 +21,8 @@ def load_model(model: str) -> Graph:
     path = download(model) if model.startswith(HUB_PREFIX) else Path(model).expanduser()
     try:
         if program := find_program(path):
+            from tensortap.pipeline.frontends.paddle.load import load_paddle  # slow to import
+
             return load_paddle(program)
         if not path.exists():
             raise UserError(f"The model {model} does not exist. {_WHAT_TO_GIVE}")

@@ -48,7 +48,9 @@ def _program(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    atexit.register(gc.freeze)  # or the last collections walk all of Numba, for most of a second
+    # Otherwise, collections that walk the libraries' own objects take about a second in all.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("tensortap")
     log.addHandler(_NOTES)
     log.setLevel(logging.INFO)
