@@ -17,7 +17,7 @@ from tensortap.pipeline.interpreter import Outcome, run_program
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
-from tensortap.pipeline.program import Program, Stage, gathered, last_readers
+from tensortap.pipeline.program import Program, Programs, gathered, last_readers
 from tensortap.pipeline.sources import Source
 
 
@@ -25,7 +25,7 @@ from tensortap.pipeline.sources import Source
 class Bundle:
     """To a task, it is like one program. Each stage has the tensors that it is the last to read."""
 
-    stages: tuple[tuple[Stage, tuple[str, ...]], ...]
+    stages: tuple[tuple[Programs, tuple[str, ...]], ...]
     gathered: frozenset[str]
     weights: tuple[str, ...]
     inputs: tuple[str, ...]
@@ -35,7 +35,7 @@ class Bundle:
     ends: tuple[str, str]
 
 
-def bundled(plan: Plan) -> Iterator[Stage | tuple[Bundle]]:
+def bundled(plan: Plan) -> Iterator[Programs | tuple[Bundle]]:
     """With the user's own count of blocks, or with every tensor held, each block stays a task."""
     if plan.parallelism.blocks or not plan.reuse:
         yield from plan.stages
@@ -51,7 +51,7 @@ def bundled(plan: Plan) -> Iterator[Stage | tuple[Bundle]]:
             yield from stages.values()
 
 
-def _bundle(stages: Mapping[int, Stage], last_reader: Mapping[str, int]) -> Bundle:
+def _bundle(stages: Mapping[int, Programs], last_reader: Mapping[str, int]) -> Bundle:
     programs = [program for stage in stages.values() for program in stage]
     made = dict.fromkeys(name for program in programs for name in program.exports)
     exports = tuple(name for name in made if last_reader[name] not in stages)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 
 from tensortap.ops.tensors import Shape
-from tensortap.pipeline.program import Read, Stage, Step, Write
+from tensortap.pipeline.program import Programs, Read, Step, Write
 
 _VALUE_SECONDS, _PRODUCT_SECONDS = 6e-10, 2.5e-11
 _HOP_SECONDS, _MOVED_VALUE_SECONDS = 6e-3, 2e-9  # from a task to the next, on another worker
@@ -18,7 +18,7 @@ _PRODUCTS: dict[str, Callable[[Shape, Shape], int]] = {
 }
 
 
-def is_brief(stage: Stage, ops: Mapping[str, str]) -> bool:
+def is_brief(stage: Programs, ops: Mapping[str, str]) -> bool:
     """True if a second worker would save less than it costs. `ops` has each tensor's operator."""
     first, steps = stage[0], [step for program in stage for step in program.steps]
     accesses = (a for s in steps for a in (*s.reads, *s.writes) if isinstance(a, Read | Write))

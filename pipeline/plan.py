@@ -10,7 +10,7 @@ from tensortap.pipeline.passes.budget import programs_within_limit
 from tensortap.pipeline.passes.memory import Pooling, Slot, one_pool, plan_memory
 from tensortap.pipeline.passes.shapes import infer_facts
 from tensortap.pipeline.passes.stages import Parallelism
-from tensortap.pipeline.program import Program
+from tensortap.pipeline.program import Programs
 
 
 @dataclass(frozen=True, slots=True, eq=False, weakref_slot=True)
@@ -19,7 +19,7 @@ class Plan:
 
     graph: Graph
     bindings: Mapping[Node, Binding]
-    stages: list[tuple[Program, ...]]
+    stages: list[Programs]
     slots: dict[str, Slot]
     reuse: bool
     parallelism: Parallelism

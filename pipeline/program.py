@@ -95,7 +95,7 @@ class Program:
         return self.steps[0].layer, self.steps[-1].layer
 
 
-Stage = tuple[Program, ...]
+Programs = tuple[Program, ...]  # of one stage, in block order
 
 
 class _Importer(Protocol):

@@ -128,7 +128,7 @@ def _rows(layer: Layer, plan: Plan, findings: Findings[TensorRecord]) -> Iterato
     records = [findings.records.get(name) for name in layer.outputs]
     kernel = f"{layer.op}:{layer.kernel_place or _place(next(filter(None, records), None))}"
     native = all(plan.bindings[node].native for node in layer.nodes)
-    time_us = round(findings.seconds.get(layer.name, 0.0) * 1e9) / 1e3
+    time_us = round(findings.seconds.get(layer.name, 0.0) * 1e6, 3)
     for name, record in zip(layer.outputs, records, strict=True):
         buffer, alias, live = plan.slots[name]
         place = (None if record else layer.unused_place) or layer.output_place or _place(record)

@@ -24,6 +24,7 @@ from tensortap.ops.tensors import Array, Shape, TensorType
 from tensortap.ops.windows import Ints, Window
 
 _MOST_DEPTHWISE_FILTERS = 4  # on one input channel; with more, a matrix product is quicker
+_Grouping = int | tuple[int, ...]  # the number of groups, or the rule's table, flattened
 
 
 def _touched_groups(block: Block, x: TensorType, group: Array | None) -> tuple[Block, Array]:
@@ -62,7 +63,7 @@ def conv(
     pads: Ints = None,
     strides: Ints = None,
 ) -> Array:
-    groups = 1 if group is None else tuple(group.ravel().tolist()) if group.ndim else int(group)
+    groups = _grouping(group)
     attributes = (values and tuple(values) for values in (strides, dilations, pads))
     shape, window, parts, sources = _arrange(x.shape, w.shape, groups, auto_pad, *attributes)
     if b is not None and b.size != len(w):
@@ -97,14 +98,14 @@ class _Arrangement(NamedTuple):
 def _arrange(
     x: Shape,
     w: Shape,
-    group: int | tuple[int, ...],
+    group: _Grouping,
     auto_pad: str,
     strides: Ints,
     dilations: Ints,
     pads: Ints,
 ) -> _Arrangement:
     window = windows.sliding(x[2:], w[2:], strides, dilations, pads, auto_pad)
-    spans = np.reshape((0, w[0] // group) * group if isinstance(group, int) else group, (-1, 2))
+    spans = _filter_spans(group, w[0] // group if isinstance(group, int) else w[0])
     counts = spans[:, 1] - spans[:, 0]
     if x[1] != len(spans) * w[1] or counts.sum() != w[0]:
         raise ValueError(_mismatch(x, w, len(spans)))
@@ -147,7 +148,7 @@ def conv_transpose(
     window = windows.transposed(
         x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad, output_padding, output_shape
     )
-    spans = _filter_spans(group, w.shape[1])
+    spans = _filter_spans(_grouping(group), w.shape[1])
     if x.shape[1] != len(w) or len(w) % len(spans):
         raise ValueError(_mismatch(x.shape, w.shape, len(spans)))
     out = empty((len(x), int(np.diff(spans).sum()), *(axis.length for axis in window)), x.dtype)
@@ -166,10 +167,15 @@ def _scatter_samples(filters: Array, images: Array, window: Window, planes: Arra
         scatter_product(filters, image, window, out)
 
 
-def _filter_spans(group: Array | None, filters: int) -> Array:
-    if group is not None and group.ndim:
-        return group
-    return np.tile([0, filters], (1 if group is None else int(group), 1))
+def _grouping(group: Array | None) -> _Grouping:
+    if group is None:
+        return 1
+    return tuple(group.ravel().tolist()) if group.ndim else int(group)
+
+
+def _filter_spans(group: _Grouping, filters: int) -> Array:
+    """`filters` is how many each group has, where no table says."""
+    return np.reshape((0, filters) * group if isinstance(group, int) else group, (-1, 2))
 
 
 def _groups(spans: Array, inputs: int) -> Iterator[tuple[slice, slice, slice]]:

@@ -14,9 +14,7 @@ from tensortap.pipeline.graph import Graph, Node
 from tensortap.pipeline.passes.programs import write_programs
 from tensortap.pipeline.passes.shapes import Facts
 from tensortap.pipeline.passes.stages import MOST_BLOCKS, Parallelism, form_stages
-from tensortap.pipeline.program import Program, Read, Write, last_readers
-
-Stages = Sequence[tuple[Program, ...]]
+from tensortap.pipeline.program import Program, Programs, Read, Write, last_readers
 
 
 class Peak(NamedTuple):
@@ -30,7 +28,7 @@ def programs_within_limit(
     facts: Facts,
     parallelism: Parallelism,
     reuse: bool,
-) -> list[tuple[Program, ...]]:
+) -> list[Programs]:
     limit = parallelism.memory_limit or psutil.virtual_memory().total
     count, best = parallelism.threads, None
     while True:
@@ -45,7 +43,9 @@ def programs_within_limit(
         best = peak
 
 
-def peak_memory(stages: Stages, outputs: Sequence[str], threads: int, reuse: bool) -> Peak:
+def peak_memory(
+    stages: Sequence[Programs], outputs: Sequence[str], threads: int, reuse: bool
+) -> Peak:
     """The most bytes of tensors held at once. Weights and data-dependent shapes are left out."""
     last_reader = last_readers(stages, outputs) if reuse else {}
     peak, held, released = Peak(0, ""), 0, defaultdict[int, int](int)

@@ -15,7 +15,7 @@ from tensortap.pipeline.graph import Graph, Node
 from tensortap.pipeline.passes.exact import exact_tensors
 from tensortap.pipeline.passes.shapes import Facts
 from tensortap.pipeline.passes.stages import SplitNode, Stage
-from tensortap.pipeline.program import Program, Read, Step, Write, body_argument
+from tensortap.pipeline.program import Program, Programs, Read, Step, Write, body_argument
 
 
 def write_programs(
@@ -24,7 +24,7 @@ def write_programs(
     facts: Facts,
     stages: Sequence[Stage],
     reuse: bool,
-) -> list[tuple[Program, ...]]:
+) -> list[Programs]:
     """Without `reuse`, every tensor is exported and none is freed."""
     writer = _Writer(graph, bindings, facts, stages)
     read_later = set(graph.outputs)
