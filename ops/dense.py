@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensortap.ops.compiled import compiled, inlined, readonly
+from tensortap.ops.launches import launch
 from tensortap.ops.loops.runs import copy_run
 from tensortap.ops.loops.vectors import (
     CACHE_LINE,
@@ -59,7 +60,9 @@ class _Layout(NamedTuple):
 
 def convolve_dense(image: Array, w: Array, bias: Array, window: Window, out: Array) -> None:
     """out (filters, positions) from image (channels, values) and w (filters, channels, taps)."""
-    _convolve(readonly(image), readonly(w), readonly(bias), out, *_layout(window, len(image)))
+    launch(
+        _convolve, readonly(image), readonly(w), readonly(bias), out, *_layout(window, len(image))
+    )
 
 
 @functools.lru_cache(maxsize=256)

@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from tensortap.ops.compiled import compiled, readonly
+from tensortap.ops.launches import launch
 from tensortap.ops.loops.runs import copy_run
 from tensortap.ops.loops.vectors import LANES, address, load, store, zeros
 from tensortap.ops.tensors import Array
@@ -23,7 +24,9 @@ def convolve_planes(
     x: Array, filters: Array, bias: Array, sources: Array, window: Window, out: Array
 ) -> None:
     """out[n, f] = x[n, sources[f]] convolved with filters[f]. Planes are flattened."""
-    _convolve(readonly(x), readonly(filters), readonly(bias), sources, out, *_layout(window))
+    launch(
+        _convolve, readonly(x), readonly(filters), readonly(bias), sources, out, *_layout(window)
+    )
 
 
 @functools.lru_cache(maxsize=256)

@@ -35,6 +35,7 @@ class Kernel:
     when: Callable[[Attributes], bool] | None
     types: TypeRule | None
     pointwise: bool
+    deferrable: bool
 
     def accepts(self, attributes: Attributes, outputs: int) -> bool:
         return (
@@ -58,6 +59,7 @@ def op(
     when: Callable[[Attributes], bool] | None = None,
     types: TypeRule | None = None,
     pointwise: bool = False,
+    deferrable: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a kernel for an operator from opset `since` on.
 
@@ -66,6 +68,8 @@ def op(
     is how many arrays it returns, and `when` limits it to the attributes that it implements.
     Only an operator outside ONNX brings `types`, the rule for its outputs' types. A `pointwise`
     kernel may also be called with terms, to be joined with its neighbours (see `formulas`).
+    Given contiguous inputs, a `deferrable` one takes its output from `buffers.empty` first, and
+    touches values only through `launches.launch`.
     """
 
     def register(function: Function) -> Function:
@@ -84,6 +88,7 @@ def op(
                 when,
                 types,
                 pointwise,
+                deferrable,
             )
         )
         return function

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensortap.ops.compiled import compiled, inlined, readonly
+from tensortap.ops.launches import launch
 from tensortap.ops.loops import scalars
 from tensortap.ops.loops.runs import copy_run
 from tensortap.ops.loops.scan import STRIP, SUMS, finish, scan_strip
@@ -88,8 +89,8 @@ class Routine(NamedTuple):
             *[x.reshape(-1) for x in outputs],
             *(_NO_OUTPUT,) * (MOST_OUTPUTS - len(outputs)),
         )
-        sums, shares = np.empty((self.scans, SUMS)), np.zeros(self.accounts)
-        _run(self.instructions, self.size, arrays, targets, self.registers, sums, shares)
+        sums, shares = np.empty((self.scans, SUMS)), np.empty(self.accounts)
+        launch(_run, self.instructions, self.size, arrays, targets, self.registers, sums, shares)
         return sums, shares
 
 
@@ -104,6 +105,8 @@ def _run(
     shares: Array,
 ) -> None:
     _check_sizes(instructions, size, arrays, outputs)
+    for account in range(len(shares)):
+        shares[account] = 0
     # A register whose strip is one value throughout holds one vector of it, and has the mask 0.
     masks = np.zeros(register_count, np.int64)
     registers, spent = np.empty((register_count + 1, _PITCH), np.float32), 0.0

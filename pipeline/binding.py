@@ -35,6 +35,7 @@ class Binding:
     native: bool
     types: TypeRule | None = None
     pointwise: bool = False
+    deferrable: bool = False
 
     def tensors(self) -> list[tuple[int, str]]:
         return [(at, name) for at, name in enumerate(self.arguments) if isinstance(name, str)]
@@ -104,7 +105,9 @@ def _bind_kernel(node: Node, kernel: Kernel, arguments: list[Argument]) -> Bindi
     rule = kernel.rule and functools.partial(kernel.rule, **attributes)
     types = kernel.types and functools.partial(kernel.types, **attributes)
     settings = _setting_positions(kernel)
-    return Binding(function, rule, tuple(arguments), settings, True, types, kernel.pointwise)
+    return Binding(
+        function, rule, tuple(arguments), settings, True, types, kernel.pointwise, kernel.deferrable
+    )
 
 
 def _setting_positions(kernel: Kernel) -> frozenset[int]:

@@ -37,13 +37,19 @@ def execute(
     graph = lower(plan, shared, precisions, taps, computed, remote=executor.is_remote())
     (findings,), *results = executor.compute(graph)
     pieces = dict(zip(computed, results, strict=True))
-
-    def output(name: str, lane: int) -> Array:
-        """A copy, since an output may be a view of the user's input or of a cached weight."""
-        if name in pieces:
-            return np.array(gather(pieces[name], None, lane))
-        return np.array(read_whole(sources[name]))
-
-    lanes = range(len(precisions))
-    outputs = [{name: output(name, lane) for name in plan.graph.outputs} for lane in lanes]
+    outputs = [
+        model_outputs(plan, feeds, {name: gather(pieces[name], None, lane) for name in pieces})
+        for lane in range(len(precisions))
+    ]
     return Execution(findings, outputs, graph.size)
+
+
+def model_outputs(
+    plan: Plan, feeds: Mapping[str, Array], computed: Mapping[str, Array]
+) -> dict[str, Array]:
+    """Copies, since an output may be a view of the user's input or of a cached weight."""
+    held, weights = {**feeds, **computed}, plan.graph.weights
+    return {
+        name: np.array(read_whole(weights[name]) if name in weights else held[name])
+        for name in plan.graph.outputs
+    }

@@ -62,6 +62,7 @@ class Step(NamedTuple):
     frees: tuple[str, ...] = ()
     bodies: tuple["Program", ...] = ()
     pointwise: bool = False
+    deferrable: bool = False
 
     def captured(self) -> list[str]:
         """The tensors that its bodies read from outside."""

@@ -3,7 +3,7 @@
 import functools
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, Self
@@ -110,6 +110,11 @@ def read_whole(source: Source) -> Array:
 
 def is_small(source: Source) -> bool:
     return isinstance(source, MemorySource) and source.array.size <= SMALL_VALUES
+
+
+def fit_the_cache(weights: Iterable[Source]) -> bool:
+    sizes = (kind.size * compute_dtype(kind.dtype).itemsize for kind in (w.type for w in weights))
+    return sum(sizes) <= _CACHE_BYTES
 
 
 def small_value(source: Source) -> Array | None:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import ml_dtypes
@@ -56,6 +56,15 @@ class Statistics(NamedTuple):
         size, total, m2, growth, first, last, low, high, nan, inf, _ = sums
         ends = kind(first), kind(last)
         return cls._make((int(size), total, m2, growth, *ends, low, high, int(nan), int(inf), 0))
+
+    @classmethod
+    def of_rows(cls, sums: Array) -> "Iterator[Statistics]":
+        """`of_sums` for a long table of float32 tensors, a column at a time."""
+        size, total, m2, growth, first, last, low, high, nan, inf, _ = sums.T
+        size, nan, inf = (counts.astype(int).tolist() for counts in (size, nan, inf))
+        total, m2, growth, low, high = (x.tolist() for x in (total, m2, growth, low, high))
+        first, last = first.astype(FLOAT32), last.astype(FLOAT32)
+        return map(cls, size, total, m2, growth, first, last, low, high, nan, inf)
 
     @np.errstate(all="ignore")
     def merge(self, following: "Statistics") -> "Statistics":

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from tensortap.ops.tensors import FLOAT32, DType
 from tensortap.pipeline.findings import Findings
-from tensortap.pipeline.graph import Layer
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.statistics import is_quantized
@@ -118,24 +117,26 @@ def summarise(
     findings: Findings[TensorRecord],
     tasks: int,
 ) -> Summary:
-    rows = tuple(row for layer in plan.graph.layers for row in _rows(layer, plan, findings))
+    rows = tuple(_rows(plan, findings))
     keep = tuple(layer.name for layer in plan.graph.layers if layer.name in precision.keep)
     transdata = summarise_plan(plan, precision, findings.seconds)
     return Summary(model, target, precision.name, precision.overflow, keep, tasks, rows, transdata)
 
 
-def _rows(layer: Layer, plan: Plan, findings: Findings[TensorRecord]) -> Iterator[Row]:
-    records = [findings.records.get(name) for name in layer.outputs]
-    kernel = f"{layer.op}:{layer.kernel_place or _place(next(filter(None, records), None))}"
-    native = all(plan.bindings[node].native for node in layer.nodes)
-    time_us = round(findings.seconds.get(layer.name, 0.0) * 1e6, 3)
-    for name, record in zip(layer.outputs, records, strict=True):
-        buffer, alias, live = plan.slots[name]
-        place = (None if record else layer.unused_place) or layer.output_place or _place(record)
-        row = Row(name, alias, layer.name, layer.op, kernel, place, native, buffer, live, time_us)
-        if record:
-            _fill(row, record)
-        yield row
+def _rows(plan: Plan, findings: Findings[TensorRecord]) -> Iterator[Row]:
+    """One flat loop, since a warm run waits for it on one thread."""
+    records, slots = findings.records, plan.slots
+    foreign = {node for node, binding in plan.bindings.items() if not binding.native}
+    for layer in plan.graph.layers:
+        first = next(filter(None, map(records.get, layer.outputs)), None)
+        kernel = f"{layer.op}:{layer.kernel_place or _place(first)}"
+        native = foreign.isdisjoint(layer.nodes)
+        time_us = round(findings.seconds.get(layer.name, 0.0) * 1e9) / 1e3
+        for name in layer.outputs:
+            (buffer, alias, live), record = slots[name], records.get(name)
+            place = (None if record else layer.unused_place) or layer.output_place or _place(record)
+            heading = name, alias, layer.name, layer.op, kernel, place, native, buffer, live
+            yield Row(*heading, time_us, *_figures(record)) if record else Row(*heading, time_us)
 
 
 def _place(record: TensorRecord | None) -> str:
@@ -154,10 +155,12 @@ def _name(dtype: DType) -> str:
     return dtype.name  # NumPy works this out anew each time
 
 
-def _fill(row: Row, record: TensorRecord) -> None:
-    kind, found, row.blocks, row.path = record
-    row.unused, row.shape, row.dtype, row.bytes = False, kind.shape, _name(kind.dtype), kind.nbytes
-    row.mean, row.std, row.ave_grow_rate = found.mean, found.std, found.ave_grow_rate
-    (row.min, row.max), row.nan, row.inf = found.finite_range, found.nan, found.inf
-    if is_quantized(kind.dtype) and found.size:
-        row.at_limits = found.at_limits / found.size
+def _figures(record: TensorRecord) -> tuple[Any, ...]:
+    """The fields of a row from `unused` on."""
+    kind, found, blocks, path = record
+    at_limits = found.at_limits / found.size if is_quantized(kind.dtype) and found.size else None
+    return (
+        *(False, kind.shape, _name(kind.dtype), kind.nbytes, blocks),
+        *(found.mean, found.std, found.ave_grow_rate, *found.finite_range),
+        *(found.nan, found.inf, at_limits, path),
+    )

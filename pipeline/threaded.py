@@ -9,6 +9,7 @@ import heapq
 import os
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
@@ -21,15 +22,31 @@ from tensortap.pipeline.lowering import TaskGraph
 def compute_on_threads(graph: TaskGraph, threads: int) -> list[Any]:
     """The caller is one of the threads. No task is still running when this returns or raises."""
     run = _Run(graph)
-    helpers = [_pool(threads, os.getpid()).submit(run.work) for _ in range(threads - 1)]
-    try:
-        run.work()
-    finally:
-        run.stop()
-        wait([helper for helper in helpers if not helper.cancel()])
-    if run.failure is not None:
-        raise run.failure
+    work_together(run.work, run.stop, threads)
     return [run.values[key] for key in graph.results]
+
+
+def work_together(work: Callable[[], None], stop: Callable[[], None], threads: int) -> None:
+    """Call `work` on each thread. When one fails, `stop` must make the others return."""
+
+    def guarded() -> None:
+        try:
+            work()
+        except BaseException as error:
+            failures.append(error)
+            stop()
+
+    failures: list[BaseException] = []
+    helpers = [_pool(threads, os.getpid()).submit(guarded) for _ in range(threads - 1)]
+    guarded()
+    try:
+        wait([helper for helper in helpers if not helper.cancel()])
+    except BaseException:
+        stop()
+        wait(helpers)
+        raise
+    if failures:
+        raise failures[0]
 
 
 class _Run:
@@ -46,16 +63,11 @@ class _Run:
                 self.readers[key] += 1
         self.values: dict[Key, Any] = {}
         self.left, self.changed = len(self.tasks), threading.Condition(threading.Lock())
-        self.failure: BaseException | None = None
 
     def work(self) -> None:
-        try:
-            while (number := self._take()) is not None:
-                task = self.tasks[number]
-                self._finish(task, task({key: self.values[key] for key in task.dependencies}))
-        except BaseException as error:
-            self.failure = self.failure or error
-            self.stop()
+        while (number := self._take()) is not None:
+            task = self.tasks[number]
+            self._finish(task, task({key: self.values[key] for key in task.dependencies}))
 
     def stop(self) -> None:
         with self.changed:

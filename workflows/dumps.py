@@ -5,7 +5,7 @@ import fnmatch
 import itertools
 import os
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from tensortap.pipeline.errors import UserError, did_you_mean
@@ -18,8 +18,10 @@ def dump_asked_by_environment() -> bool:
     return bool(lite) or os.environ.get("TENSORTAP_DUMP", "").strip() == "1"
 
 
-def matching_tensors(plan: Plan, patterns: Iterable[str]) -> Collection[str]:
+def matching_tensors(plan: Plan, patterns: Collection[str]) -> Collection[str]:
     """Each pattern is a glob on names and aliases, or a name itself, brackets and all."""
+    if not patterns:
+        return ()
     names = {slot.alias: name for name, slot in plan.slots.items() if slot.alias}
     names |= {name: name for name in plan.slots}
     chosen = set[str]()

@@ -24,6 +24,8 @@ _LAYOUT_MENDS = {
 
 def without_results(graph: Graph, given: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
     """A file of test data often holds the model's results beside its inputs."""
+    if given.keys() <= {wanted.name for wanted in graph.inputs}:
+        return dict(given)
     computed = [name for layer in graph.layers for name in (*layer.outputs, *layer.members)]
     results = given.keys() & {*computed, *offsets_of(graph, computed)}
     if not results or any(wanted.name not in given for wanted in graph.inputs):

@@ -12,6 +12,7 @@ from tensortap.pipeline.findings import Tap
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.progress import Flag, Progress, job_name
+from tensortap.pipeline.replay import Replayer
 from tensortap.pipeline.store import StoreWriter, check_writable, store_location
 from tensortap.pipeline.summary import Summary, summarise
 from tensortap.pipeline.taps import MEASURE, DumpTap, TensorRecord, dump_offsets, dump_taps
@@ -56,6 +57,7 @@ class Profiler:
         self._blocks, self._memory_limit = checked_blocks(blocks), parse_size(memory_limit)
         self._model = Model(model, target, mem_reuse)
         self._precision = self._model.precision(precision, overflow, keep_fp32)
+        self._replayer = Replayer(self._precision, MEASURE)
         self._executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
 
     @property
@@ -97,6 +99,7 @@ class Profiler:
         return run
 
     def close(self) -> None:
+        self._replayer.forget()
         self._executor.close()
 
     def __enter__(self) -> Self:
@@ -127,12 +130,15 @@ class Profiler:
     def _profile(
         self, plan: Plan, feeds: Mapping[str, Array], dumps: Mapping[str, DumpTap]
     ) -> tuple[Summary, dict[str, Array], dict[str, TensorRecord]]:
-        model, precision = self._model, self._precision
-        taps: dict[str, Tap[TensorRecord]] = {**dict.fromkeys(plan.slots, MEASURE), **dumps}
+        model, precision, executor = self._model, self._precision, self._executor
         job = job_name(model.name, precision.name)
-        with self._executor.span(job):
-            findings, (outputs,), tasks = execute(plan, feeds, [precision], taps, self._executor)
+        with executor.span(job):
+            if dumps:
+                taps: dict[str, Tap[TensorRecord]] = {**dict.fromkeys(plan.slots, MEASURE), **dumps}
+                findings, (outputs,), tasks = execute(plan, feeds, [precision], taps, executor)
+            else:
+                findings, (outputs,), tasks = self._replayer.execute(plan, feeds, executor)
         summary = summarise(model.name, model.target, plan, precision, findings, tasks)
         flags = tuple(Flag(row.layer, row.name, 1) for row in summary.tensors if row.nan or row.inf)
-        self._executor.report(Progress(job, job, done=1, total=1, flagged=flags))
+        executor.report(Progress(job, job, done=1, total=1, flagged=flags))
         return summary, outputs, findings.records

@@ -17,6 +17,7 @@ from tensortap.ops.buffers import contiguous, empty
 from tensortap.ops.compiled import readonly
 from tensortap.ops.dense import convolve_dense
 from tensortap.ops.depthwise import convolve_planes
+from tensortap.ops.launches import launch
 from tensortap.ops.patches import scatter_product
 from tensortap.ops.registry import op
 from tensortap.ops.rules import Needs, channels, leading
@@ -50,7 +51,7 @@ def conv_blocks(
     return inputs, Block.whole(w.shape).along(0, block.spans[1]), channels(block, b), spans
 
 
-@op("Conv", blocks=conv_blocks, settings=("group",))
+@op("Conv", blocks=conv_blocks, settings=("group",), deferrable=True)
 def conv(
     x: Array,
     w: Array,
@@ -72,7 +73,7 @@ def conv(
     images, filters, planes = _flat(x), _flat(contiguous(w, x.dtype)), _flat(out)
     if window is None:
         for inputs, outputs, _ in parts:
-            np.matmul(filters[outputs, :, 0], images[:, inputs], out=planes[:, outputs])
+            launch(np.matmul, filters[outputs, :, 0], images[:, inputs], planes[:, outputs])
         return _add_bias(out, b)
     bias = np.zeros(len(w), x.dtype) if b is None else contiguous(b, x.dtype).reshape(-1)
     if sources is not None:
@@ -193,7 +194,7 @@ def _flat(x: Array) -> Array:
 
 def _add_bias(out: Array, b: Array | None) -> Array:
     if b is not None:
-        out += b.reshape(-1, *(1,) * (out.ndim - 2))
+        launch(np.add, out, b.reshape(-1, *(1,) * (out.ndim - 2)), out)
     return out
 
 

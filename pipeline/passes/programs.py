@@ -101,7 +101,14 @@ class _Writer:
             return Step(layer, identity, (self._literal(node.outputs[0]),), writes)
         pairs = enumerate(itertools.zip_longest(binding.arguments, member.needs[number]))
         reads = tuple(self._read(member, position, *pair) for position, pair in pairs)
-        return Step(layer, binding.function, reads, writes, pointwise=binding.pointwise)
+        return Step(
+            layer,
+            binding.function,
+            reads,
+            writes,
+            pointwise=binding.pointwise,
+            deferrable=binding.deferrable,
+        )
 
     def _control(self, member: SplitNode, writes: tuple[Write | None, ...]) -> Step:
         node, layer, programs = member.node, member.layer.name, []

@@ -15,6 +15,8 @@ from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.pieces import gather
 from tensortap.pipeline.plan import make_plan
 from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.replay import Replayer
+from tensortap.pipeline.taps import MEASURE
 
 
 def normal(*shape, seed=0):
@@ -73,3 +75,20 @@ def every_tensor(plan, feeds, precision=None):
     taps = dict.fromkeys(plan.slots, lambda piece, _: Pieces((piece,)))
     findings, _, _ = execute(plan, feeds, [precision or Precision()], taps, Threads(2))
     return {name: gather(record.pieces, None, 0) for name, record in findings.records.items()}
+
+
+def figures(run):
+    """What a run gives, but for its times."""
+    records = {name: tuple(record) for name, record in run.findings.records.items()}
+    outputs = {name: (x.dtype, x.shape, x) for name, x in run.outputs[0].items()}
+    return records, outputs, sorted(run.findings.seconds), run.tasks
+
+
+def assert_replays_alike(plan, samples, precision=None, threads=2):
+    """A replayer records on its second run, and must give what the graph gives for each sample."""
+    precision, taps = precision or Precision(), dict.fromkeys(plan.slots, MEASURE)
+    replayer = Replayer(precision, MEASURE)
+    runs = [replayer.execute(plan, feeds, Threads(threads)) for feeds in samples]
+    for feeds, run in zip(samples[1:], runs[1:], strict=True):
+        expected = execute(plan, feeds, [precision], taps, Threads(threads))
+        np.testing.assert_equal(figures(run), figures(expected))

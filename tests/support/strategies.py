@@ -51,3 +51,45 @@ def networks(draw):
         nodes += draw(st.sampled_from(_LAYERS))(a, b, tensors[-1])
     outputs = dict.fromkeys([tensors[-1], draw(st.sampled_from(tensors[1:]))])
     return build(nodes, feeds, _WEIGHTS, list(outputs)), feeds
+
+
+_UNARY = ["Erf", "Gelu", "HardSigmoid", "HardSwish", "Identity", "LeakyRelu", "Relu", "Sigmoid"]
+_UNARY += ["Sqrt", "Tanh"]  # the machine has no tanh
+_BINARY = ["Add", "Sub", "Mul", "Div", "Sum", "PRelu"]
+_SPECIAL = np.array([np.nan, np.inf, -np.inf, 7e4, -7e4, 3e38, 1e-7, 1e-41, 0], np.float32)
+
+
+@st.composite
+def pointwise_networks(draw):
+    """Operands broadcast in every way, as inputs and as weights, over one strip or many."""
+    shape = [draw(st.sampled_from(sides)) for sides in ([1, 2, 3], [1, 5], [1, 7, 50], [1, 3, 47])]
+    x, channels = normal(*shape), np.abs(normal(shape[1])) + 0.5
+    places = draw(st.lists(st.integers(0, x.size - 1), max_size=3))
+    x.flat[places] = [draw(st.sampled_from(_SPECIAL)) for _ in places]
+    feeds, tensors, nodes = {"x": x}, ["x"], []
+    weights = {"c": channels, "low": np.float32(-0.5), "two": np.float32(2)}
+    weights |= {"flat": ints(0, -1), "shape": ints(*shape)}
+    for number in range(draw(st.integers(1, 14))):
+        y, a = f"t{number}", draw(st.sampled_from(tensors[:-4:-1]))
+        kind = draw(st.integers(0, 9))
+        if kind < 3:
+            nodes.append(node(draw(st.sampled_from(_UNARY)), [a], [y]))
+        elif kind < 8:
+            op, b = draw(st.sampled_from(_BINARY)), draw(st.sampled_from(tensors))
+            if kind < 6:
+                kept = [side if draw(st.booleans()) else 1 for side in shape]
+                b, operand = f"b{number}", normal(*kept[draw(st.integers(0, 3)) :], seed=number)
+                draw(st.sampled_from([feeds, weights]))[b] = operand
+            nodes.append(node(op, [b, a] if op != "PRelu" and draw(st.booleans()) else [a, b], [y]))
+        else:
+            others = [
+                [node("BatchNormalization", [a, "c", "c", "c", "c"], [y])],
+                [node("Clip", [a, "low", "two"], [y])],
+                [node("Clip", [a, "_", "low"], [y])],
+                [node("Pow", [a, "two"], [y])],
+                [node("Reshape", [a, "flat"], [f"{y}f"]), node("Reshape", [f"{y}f", "shape"], [y])],
+            ]
+            nodes += draw(st.sampled_from(others))
+        tensors.append(y)
+    outputs = dict.fromkeys([y, *draw(st.lists(st.sampled_from(tensors[1:]), max_size=4))])
+    return build(nodes, feeds, weights, list(outputs), opset=20), feeds

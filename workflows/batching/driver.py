@@ -82,8 +82,8 @@ def _run_shard(
     if stored := read_shard(ledger.store, key):
         return _Shard(key, stored, fresh=False)
     tally = Tally()
-    for sample in samples:
-        tally.add(method.tally(sample))
+    for sampled in method.tallies(samples):
+        tally.add(sampled)
     if tally.failed and not exists(root):  # then the samples are not to blame
         raise RunFailed(f"{root} was removed, or a worker cannot see it.")
     ledger.write(key, tally)

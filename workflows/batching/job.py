@@ -3,7 +3,7 @@
 import importlib.metadata
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
@@ -14,12 +14,13 @@ from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.execution import execute
 from tensortap.pipeline.executors import Threads
-from tensortap.pipeline.findings import StatisticsTap, Tap
+from tensortap.pipeline.findings import StatisticsTap
 from tensortap.pipeline.fingerprint import fingerprint
 from tensortap.pipeline.locations import located
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.replay import Replayer
 from tensortap.pipeline.tally import Sighting, Tally
 from tensortap.pipeline.transdata.planned import summarise_plan
 from tensortap.workflows import feeds, offsets
@@ -52,19 +53,24 @@ class Method:
     model: Callable[[], Model]
     given: frozenset[str] | None = None
 
-    def tally(self, sample: Sample) -> Tally:
+    def tallies(self, samples: Iterable[Sample]) -> Iterator[Tally]:
         """A bad sample is a result like any other."""
+        replayer = Replayer(self.precision, _IN_FP32)
         lanes = [Precision(), self.precision] if self.precision.format else [self.precision]
-        try:
-            with _without_notes():
-                plan, inputs = self.planned(self.read(sample))
-            tap: Tap[Sighting] = Sighting.tap if len(lanes) > 1 else _IN_FP32
-            taps = dict.fromkeys(plan.slots, tap)
-            findings = execute(plan, inputs, lanes, taps, Threads(1)).findings
-        except (MemoryError, UserError) as error:
-            reason = str(error) or "It does not fit in memory."
-            return Tally(failed=[{"sample": sample.name, "error": reason}])
-        return Tally.of(sample.name, sample.location, plan, findings, len(lanes))
+        for sample in samples:
+            try:
+                with _without_notes():
+                    plan, inputs = self.planned(self.read(sample))
+                if len(lanes) > 1:
+                    taps = dict.fromkeys(plan.slots, Sighting.tap)
+                    findings = execute(plan, inputs, lanes, taps, Threads(1)).findings
+                else:
+                    findings = replayer.execute(plan, inputs, Threads(1)).findings
+            except (MemoryError, UserError) as error:
+                reason = str(error) or "It does not fit in memory."
+                yield Tally(failed=[{"sample": sample.name, "error": reason}])
+            else:
+                yield Tally.of(sample.name, sample.location, plan, findings, len(lanes))
 
     def read(self, sample: Sample) -> dict[str, Array]:
         arrays = SampleReader(self.model().graph.inputs, self.settings.images).read(sample.location)
