@@ -40,7 +40,7 @@ _TILE_FILTERS = 6  # times a pair of vectors is 12 registers of sums, out of at 
 _FEWEST_TERMS, _MOST_TERMS = 160, 1200  # of a sum, in one pass
 _PANEL_VALUES = 32_000  # of scratch, which stays in the second-level cache
 _FEWEST_COLUMNS, _MOST_COLUMNS = 4 * PAIR, 1024
-_TERMS_AHEAD = 8
+_TERMS_AHEAD, _UNROLLED = 8, 4
 
 
 class _Layout(NamedTuple):
@@ -206,22 +206,33 @@ def _tile(w: _Rows, terms: _Terms, left: int, upcoming: Pointer, lanes: int) -> 
     w0, pitch, last = w[0], w[1], w[2] - 1
     w1, w2 = address(w0, min(1, last) * pitch), address(w0, min(2, last) * pitch)
     w3, w4 = address(w0, min(3, last) * pitch), address(w0, min(4, last) * pitch)
-    w5 = address(w0, last * pitch)
+    filters = w0, w1, w2, w3, w4, address(w0, last * pitch)
     patches, offsets, count = address(terms[0], left), terms[1], terms[2]
-    s0 = s1 = s2 = s3 = s4 = s5 = zeros(w0, lanes)
-    for start in range(0, count, CACHE_LINE):
+    zero, unrolled = zeros(w0, lanes), count - count % _UNROLLED
+    sums: tuple[Vector, ...] = zero, zero, zero, zero, zero, zero
+    for start in range(0, unrolled, _UNROLLED):
         prefetch(upcoming, start)
         prefetch(upcoming, start + pitch)
-        for k in range(start, min(start + CACHE_LINE, count)):
+        for k in range(start, start + _UNROLLED):
             prefetch(patches, offsets[k + _TERMS_AHEAD])
-            x = load(patches, offsets[k], lanes)
-            s0 += w0[k] * x
-            s1 += w1[k] * x
-            s2 += w2[k] * x
-            s3 += w3[k] * x
-            s4 += w4[k] * x
-            s5 += w5[k] * x
-    return s0, s1, s2, s3, s4, s5
+            sums = _with_term(sums, filters, k, load(patches, offsets[k], lanes))
+    for k in range(unrolled, count):
+        sums = _with_term(sums, filters, k, load(patches, offsets[k], lanes))
+    return sums
+
+
+@inlined
+def _with_term(
+    sums: tuple[Vector, ...], w: tuple[Pointer, ...], k: int, x: Vector
+) -> tuple[Vector, ...]:
+    return (
+        sums[0] + w[0][k] * x,
+        sums[1] + w[1][k] * x,
+        sums[2] + w[2][k] * x,
+        sums[3] + w[3][k] * x,
+        sums[4] + w[4][k] * x,
+        sums[5] + w[5][k] * x,
+    )
 
 
 @inlined
