@@ -68,7 +68,8 @@ def _shared_code() -> str:
 
 
 _SHARED_CODE = _shared_code()
-_INLINED = {"forceinline": True, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_PART = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_INLINED = _PART | {"forceinline": True}
 
 
 def _compile(loop: Loop, *fastmath: str, **options: Any) -> Loop:
@@ -95,6 +96,11 @@ def compiled_brief(loop: Loop) -> Loop:
 def inlined(part: Loop) -> Loop:
     """A part of compiled loops, which Python cannot call. It is cached inside them."""
     return _compile(part, "contract", **_INLINED)
+
+
+def called(part: Loop) -> Loop:
+    """A part that is not inlined, so that its inner loop has all the registers to itself."""
+    return _compile(part, "contract", **_PART)
 
 
 def inlined_strictly(part: Loop) -> Loop:

@@ -1,4 +1,4 @@
-"""Dense convolution over a window, as a matrix product whose tiles of sums stay in registers.
+"""Dense convolution over a window, as a matrix product over panels of patches.
 
 The output is cut into cache-sized *panels*, each a run of whole rows or a part of one. For a panel,
 the image rows that it reads are copied into scratch as *lines*: padded, and already shifted and
@@ -17,30 +17,25 @@ import numpy as np
 
 from tensortap.ops.compiled import compiled, inlined, readonly
 from tensortap.ops.launches import launch
+from tensortap.ops.loops.products import TERMS_AHEAD, TILE_FILTERS, multiply, multiply_one
 from tensortap.ops.loops.runs import copy_run
 from tensortap.ops.loops.vectors import (
     CACHE_LINE,
     LANES,
     PAIR,
     Pointer,
-    Vector,
     address,
-    filled,
-    load,
-    load_part,
     prefetch,
     store,
-    store_part,
     zeros,
 )
 from tensortap.ops.tensors import Array
 from tensortap.ops.windows import Axis, Window, as_table
 
-_TILE_FILTERS = 6  # times a pair of vectors is 12 registers of sums, out of at least 16
 _FEWEST_TERMS, _MOST_TERMS = 160, 1200  # of a sum, in one pass
 _PANEL_VALUES = 32_000  # of scratch, which stays in the second-level cache
 _FEWEST_COLUMNS, _MOST_COLUMNS = 4 * PAIR, 1024
-_TERMS_AHEAD, _UNROLLED = 8, 4
+_CHANNELS_AHEAD = 2
 
 
 class _Layout(NamedTuple):
@@ -81,7 +76,7 @@ def _layout(window: Window, inputs: int) -> _Layout:
     # An odd number of cache lines spreads the channels over the cache's sets.
     pitch = (math.ceil(len(lines) * columns / CACHE_LINE) | 1) * CACHE_LINE
     offsets = np.add.outer(np.arange(channels) * pitch, first_lines * columns)
-    offsets = np.resize(offsets, offsets.size + _TERMS_AHEAD)
+    offsets = np.resize(offsets, offsets.size + TERMS_AHEAD)
     return _Layout(as_table(window), lines, offsets, channels, pitch, rows, columns)
 
 
@@ -130,33 +125,46 @@ def _convolve(
     (filters, inputs, taps), positions = w.shape, out.shape[1]
     height, width = window[1, 6], window[2, 6]
     spans, scratch = np.empty_like(lines), np.empty(channels * pitch + PAIR, image.dtype)
-    position = 0
+    position, last_patch = 0, np.empty(len(offsets), image.dtype)
     while position < positions:
         patches = address(scratch, 0)
         row, column = divmod(position, width)
         count = min(rows, height - row % height) * min(columns, width - column)
-        _locate(window, lines, row // height, row % height, column, columns, spans)
+        tiled = count - (count % LANES == 1)  # an odd square's last column is not worth a tile
+        low, high = _locate(window, lines, row // height, row % height, column, columns, spans)
         for first in range(0, inputs, channels):
             stop = min(first + channels, inputs)
             for channel in range(first, stop):
                 plane = address(image, channel * image.shape[1])
+                for i in range(low, min(high, low + 2 * pitch), CACHE_LINE):
+                    prefetch(plane, _CHANNELS_AHEAD * image.shape[1] + i)
                 target = address(patches, (channel - first) * pitch)
                 _copy_lines(plane, spans, window[2, 2], columns, target)
             terms = patches, address(offsets, 0), (stop - first) * taps
-            for top in range(0, filters, _TILE_FILTERS):
-                tile_height = min(_TILE_FILTERS, filters - top)
+            for k in range(terms[2] if tiled < count else 0):
+                last_patch[k] = patches[offsets[k] + tiled]
+            for top in range(0, filters, TILE_FILTERS):
+                tile_height = min(TILE_FILTERS, filters - top)
                 weights = address(w, (top * inputs + first) * taps), inputs * taps, tile_height
                 sums = address(out, top * positions + position), positions, tile_height
-                _multiply(weights, terms, count, address(bias, top), first == 0, sums)
+                biases, is_first = address(bias, top), first == 0
+                multiply(weights, terms, tiled, biases, is_first, sums)
+                if tiled < count:
+                    patch = address(last_patch, 0)
+                    multiply_one(weights, patch, terms[2], biases, is_first, sums, tiled)
         position += count
 
 
 @inlined
 def _locate(
     window: Array, lines: Array, slab: int, row: int, column: int, columns: int, spans: Array
-) -> None:
-    """For each line: the columns that fall inside the image, and where the first of them does."""
+) -> tuple[int, int]:
+    """For each line: the columns that fall inside the image, and where the first of them does.
+
+    Returns the stretch of a channel that holds them all.
+    """
     depth, height, width, stride = window[0, 0], window[1, 0], window[2, 0], window[2, 2]
+    low, high = depth * height * width, 0
     for line in range(len(lines)):
         d, h = slab * window[0, 2] + lines[line, 0], row * window[1, 2] + lines[line, 1]
         shift = column * stride + lines[line, 2]
@@ -165,6 +173,10 @@ def _locate(
         inside = 0 <= d < depth and 0 <= h < height and first < stop
         spans[line, 0], spans[line, 1] = (first, stop) if inside else (0, 0)
         spans[line, 2] = (d * height + h) * width + first * stride + shift
+        if inside:
+            low = min(low, spans[line, 2])
+            high = max(high, spans[line, 2] + (stop - first) * stride)
+    return low, high
 
 
 @inlined
@@ -179,78 +191,3 @@ def _copy_lines(plane: Pointer, spans: Array, stride: int, columns: int, target:
         for i in range(stop, columns, LANES):
             store(target, i, padding)
         target = address(target, columns)
-
-
-_Rows = tuple[Pointer, int, int]  # the first row, the distance to the next, and their count
-_Terms = tuple[Pointer, Pointer, int]  # the scratch, the offsets into it, and their count
-
-
-@inlined
-def _multiply(
-    w: _Rows, terms: _Terms, columns: int, bias: Pointer, is_first: bool, out: _Rows
-) -> None:
-    """Add one pass of terms to a few filters' panel. The first pass starts from the bias."""
-    for tile, left in enumerate(range(0, columns, PAIR)):
-        width = min(PAIR, columns - left)
-        # Each of the first three tiles fetches two of the filters that come next.
-        upcoming = address(w[0], (_TILE_FILTERS + 2 * min(tile, 2)) * w[1])
-        if width > LANES:
-            _add(_tile(w, terms, left, upcoming, PAIR), bias, is_first, out, left, width, PAIR)
-        else:
-            _add(_tile(w, terms, left, upcoming, LANES), bias, is_first, out, left, width, LANES)
-
-
-@inlined
-def _tile(w: _Rows, terms: _Terms, left: int, upcoming: Pointer, lanes: int) -> tuple[Vector, ...]:
-    """A short tile repeats its last filter."""
-    w0, pitch, last = w[0], w[1], w[2] - 1
-    w1, w2 = address(w0, min(1, last) * pitch), address(w0, min(2, last) * pitch)
-    w3, w4 = address(w0, min(3, last) * pitch), address(w0, min(4, last) * pitch)
-    filters = w0, w1, w2, w3, w4, address(w0, last * pitch)
-    patches, offsets, count = address(terms[0], left), terms[1], terms[2]
-    zero, unrolled = zeros(w0, lanes), count - count % _UNROLLED
-    sums: tuple[Vector, ...] = zero, zero, zero, zero, zero, zero
-    for start in range(0, unrolled, _UNROLLED):
-        prefetch(upcoming, start)
-        prefetch(upcoming, start + pitch)
-        for k in range(start, start + _UNROLLED):
-            prefetch(patches, offsets[k + _TERMS_AHEAD])
-            sums = _with_term(sums, filters, k, load(patches, offsets[k], lanes))
-    for k in range(unrolled, count):
-        sums = _with_term(sums, filters, k, load(patches, offsets[k], lanes))
-    return sums
-
-
-@inlined
-def _with_term(
-    sums: tuple[Vector, ...], w: tuple[Pointer, ...], k: int, x: Vector
-) -> tuple[Vector, ...]:
-    return (
-        sums[0] + w[0][k] * x,
-        sums[1] + w[1][k] * x,
-        sums[2] + w[2][k] * x,
-        sums[3] + w[3][k] * x,
-        sums[4] + w[4][k] * x,
-        sums[5] + w[5][k] * x,
-    )
-
-
-@inlined
-def _add(
-    sums: tuple[Vector, ...],
-    bias: Pointer,
-    is_first: bool,
-    out: _Rows,
-    left: int,
-    width: int,
-    lanes: int,
-) -> None:
-    for row in range(_TILE_FILTERS):  # a fixed count, so that the sums stay in registers
-        if row < out[2]:
-            target = address(out[0], row * out[1] + left)
-            if width == lanes:
-                before = filled(bias[row], lanes) if is_first else load(target, 0, lanes)
-                store(target, 0, before + sums[row])
-            else:
-                before = filled(bias[row], lanes) if is_first else load_part(target, width, lanes)
-                store_part(target, width, before + sums[row])

@@ -25,6 +25,7 @@ from tensortap.ops.tensors import Array, Shape, TensorType
 from tensortap.ops.windows import Ints, Window
 
 _MOST_DEPTHWISE_FILTERS = 4  # on one input channel; with more, a matrix product is quicker
+_FEWEST_POSITIONS, _SMALL_IMAGE = 32, 64
 _Grouping = int | tuple[int, ...]  # the number of groups, or the rule's table, flattened
 
 
@@ -113,8 +114,20 @@ def _arrange(
     shape, volume = (x[0], w[0], *(axis.positions for axis in window)), windows.as_volume(window)
     if w[1] == 1 and counts.max() <= _MOST_DEPTHWISE_FILTERS:
         return _Arrangement(shape, volume, (), np.repeat(np.arange(len(counts)), counts))
-    pointwise = all(axis.is_pointwise for axis in window)
-    return _Arrangement(shape, None if pointwise else volume, tuple(_groups(spans, w[1])), None)
+    groups = tuple(_groups(spans, w[1]))
+    if all(axis.is_pointwise for axis in window):
+        positions = math.prod(x[2:])
+        if _suits_blas(counts.max(), w[1], positions):
+            return _Arrangement(shape, None, groups, None)
+        volume = windows.as_volume(windows.sliding((positions,), (1,), None, None, None, "VALID"))
+    return _Arrangement(shape, volume, groups, None)
+
+
+def _suits_blas(filters: int, inputs: int, positions: int) -> bool:
+    """BLAS copies the filters and clears the output. Our loops copy only the image."""
+    if positions < _FEWEST_POSITIONS or not inputs:
+        return True
+    return filters <= inputs and positions > _SMALL_IMAGE
 
 
 def _conv_transpose_blocks(

@@ -73,6 +73,10 @@ def test_images_of_many_panels(filters, inputs, group):
         ((300, 7, 7), (13, 300, 3, 3), {"pads": [1] * 4}),  # several passes over the channels
         ((70, 41, 37), (8, 70, 3, 3), {"strides": [2, 2], "pads": [1] * 4}),
         ((200, 20, 34), (9, 200, 1, 1), {"strides": [2, 2]}),
+        ((1300, 7, 7), (14, 1300, 1, 1), {}),  # a last column by itself, in several passes
+        ((9, 33, 65), (40, 9, 1, 1), {}),
+        ((40, 33, 65), (10, 40, 1, 1), {}),  # on BLAS
+        ((6, 4, 5, 6), (28, 3, 1, 1, 1), {"group": 2}),
         ((5, 40, 33), (3, 5, 3, 3), {"dilations": [18, 18], "pads": [18] * 4}),
         ((3, 5, 40, 45), (2, 3, 3, 3, 3), {"strides": [2, 1, 3], "pads": [1] * 6}),
         ((4, 33, 50), (4, 1, 5, 5), {"strides": [2, 2], "pads": [2] * 4, "group": 4}),
@@ -96,6 +100,14 @@ def test_an_infinity_reaches_only_the_windows_that_hold_it(group):
     expected[3:6, 7:] = True
     out = conv(x, w, None, np.array(group), pads=[1] * 4)
     assert (np.isinf(out) == expected).all()
+
+
+def test_a_last_column_reads_nothing_of_the_next_filter():
+    w = np.ones((2, 3, 1, 1), np.float32)
+    w[1] = np.inf
+    out = conv(np.ones((1, 3, 7, 7), np.float32), w)
+    assert (out[0, 0] == 3).all()
+    assert (out[0, 1] == np.inf).all()
 
 
 def test_channels_that_do_not_fit_are_refused():
