@@ -77,7 +77,7 @@ class _Replay(Generic[R]):
     ) -> None:
         self.plan, self._recording, self._tasks = plan, recording, tasks
         self._readout = Readout([tape for stage in recording.stages for tape in stage], tap)
-        self._stages = [[tape.run for tape in stage] for stage in recording.stages]
+        self._stages = [[tape.calls for tape in stage] for stage in recording.stages]
 
     def run(self, feeds: Mapping[str, Array], threads: int) -> Execution[R]:
         inputs, _, constant, computed = self._recording

@@ -21,7 +21,6 @@ _ALL = np.ones(1)
 class Charge(NamedTuple):
     """The `shares` of one call's time that go to each of the layers."""
 
-    call: int
     layers: tuple[str, ...]
     shares: Array
 
@@ -36,25 +35,26 @@ class Scan(NamedTuple):
 
 @dataclass(slots=True)
 class Tape(Generic[R]):
-    """A run leaves the `clock` as it stood around each call, and `records` of unscanned tensors."""
+    """A run leaves the `seconds` of each charge, and `records` of the unscanned tensors."""
 
     calls: list[Launch] = field(default_factory=list)
     charges: list[Charge] = field(default_factory=list)
     scans: list[Scan] = field(default_factory=list)
-    clock: list[float] = field(default_factory=list)
+    seconds: list[float] = field(default_factory=list)
     records: dict[str, R] = field(default_factory=dict)
 
     def add(self, call: Launch, *layers: str, shares: Array = _ALL) -> None:
         if layers:
-            self.charges.append(Charge(len(self.calls), layers, shares[: len(layers)]))
+            call = functools.partial(_timed, call, self.seconds, len(self.seconds))
+            self.charges.append(Charge(layers, shares[: len(layers)]))
+            self.seconds.append(0.0)
         self.calls.append(call)
 
-    def run(self) -> None:
-        self.clock = clock = [kernel_clock()]
-        with np.errstate(all="ignore"):
-            for call in self.calls:
-                call()
-                clock.append(kernel_clock())
+
+def _timed(call: Launch, seconds: list[float], place: int) -> None:
+    start = kernel_clock()
+    call()
+    seconds[place] = kernel_clock() - start
 
 
 class Readout(Generic[R]):
@@ -62,7 +62,8 @@ class Readout(Generic[R]):
 
     def __init__(self, tapes: Sequence[Tape[R]], tap: StatisticsTap[R]) -> None:
         self._tapes, self._tap = tapes, tap
-        self._tables, self._accounts = _tables(tapes), _Accounts.of(tapes)
+        self._tables = _tables(tapes)
+        self._accounts = _Accounts.of([charge for tape in tapes for charge in tape.charges])
 
     def findings(self) -> Findings[R]:
         found = Findings.merged(Findings(tape.records) for tape in self._tapes if tape.records)
@@ -70,7 +71,7 @@ class Readout(Generic[R]):
             sums = functools.reduce(join_rows, np.concatenate(rows).reshape(blocks, -1, SUMS))
             records = map(self._tap.record, types, Statistics.of_rows(sums), [blocks] * len(names))
             found.records.update(zip(names, records, strict=True))
-        found.seconds = self._accounts.seconds([at for tape in self._tapes for at in tape.clock])
+        found.seconds = self._accounts.by_layer([s for tape in self._tapes for s in tape.seconds])
         return found
 
 
@@ -98,24 +99,21 @@ def _tables(tapes: Sequence[Tape[R]]) -> list[_Table]:
 
 
 class _Accounts(NamedTuple):
-    """For each value in `shares`, the numbers of its call and of its layer."""
+    """`counts` has how many layers share each charge, and `payers` numbers them all."""
 
     layers: list[str]
     shares: list[Array]
-    calls: Array
+    counts: Array
     payers: Array
 
     @classmethod
-    def of(cls, tapes: Sequence[Tape[R]]) -> "_Accounts":
-        numbers, shares, calls, payers, start = dict[str, int](), [_ALL[:0]], [], [], 0
-        for tape in tapes:
-            for charge in tape.charges:
-                shares.append(charge.shares)
-                calls += [start + charge.call] * len(charge.layers)
-                payers += [numbers.setdefault(layer, len(numbers)) for layer in charge.layers]
-            start += len(tape.calls) + 1
-        return cls([*numbers], shares, np.array(calls, int), np.array(payers, int))
+    def of(cls, charges: Sequence[Charge]) -> "_Accounts":
+        numbers = dict[str, int]()
+        payers = [numbers.setdefault(name, len(numbers)) for c in charges for name in c.layers]
+        shares = [np.empty(0), *(charge.shares for charge in charges)]
+        counts = np.array([len(charge.layers) for charge in charges], int)
+        return cls([*numbers], shares, counts, np.array(payers, int))
 
-    def seconds(self, clock: Sequence[float]) -> dict[str, float]:
-        charged = np.diff(clock)[self.calls] * np.concatenate(self.shares)
+    def by_layer(self, seconds: Sequence[float]) -> dict[str, float]:
+        charged = np.repeat(seconds, self.counts) * np.concatenate(self.shares)
         return dict(zip(self.layers, np.bincount(self.payers, charged).tolist(), strict=True))

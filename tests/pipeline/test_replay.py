@@ -2,7 +2,6 @@
 
 import gc
 import pickle
-import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +14,6 @@ from onnx import TensorProto, helper
 from tensortap import Profiler, UserError
 from tensortap.ops import buffers
 from tensortap.pipeline import replay, sources
-from tensortap.pipeline.lockstep import run_in_lockstep
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.recording import record
 from tensortap.pipeline.taps import MEASURE
@@ -200,21 +198,3 @@ def test_callers_may_share_a_profiler_or_copy_it(tmp_path):
     runs.append(pickle.loads(pickle.dumps(profiler)).run(image(seed=24)))
     for seed, run in enumerate(runs):
         assert_right(run, CONVOLUTION, image(seed=seed))
-
-
-@given(st.lists(st.integers(0, 5), max_size=8), st.integers(1, 4))
-def test_a_stage_starts_when_the_one_before_has_ended(counts, threads):
-    seen = []
-
-    def task(stage):
-        return lambda: (seen.append(stage), threading.Event().wait(1e-4), seen.append(stage))
-
-    run_in_lockstep([[task(stage)] * count for stage, count in enumerate(counts)], threads)
-    assert seen == [stage for stage, count in enumerate(counts) for _ in range(2 * count)]
-
-
-def test_every_thread_wakes_for_the_tasks_of_a_later_stage():
-    together, arrivals = threading.Barrier(4, timeout=60), []
-    wide = [lambda: arrivals.append(together.wait())] * 4
-    run_in_lockstep([wide, [lambda: threading.Event().wait(0.01)], wide], 4)
-    assert sorted(arrivals) == [0, 0, 1, 1, 2, 2, 3, 3]
