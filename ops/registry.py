@@ -68,8 +68,8 @@ def op(
     is how many arrays it returns, and `when` limits it to the attributes that it implements.
     Only an operator outside ONNX brings `types`, the rule for its outputs' types. A `pointwise`
     kernel may also be called with terms, to be joined with its neighbours (see `formulas`).
-    Given contiguous inputs, a `deferrable` one takes its output from `buffers.empty` first, and
-    touches values only through `launches.launch`.
+    Given contiguous inputs, a `deferrable` one reads and writes values, other than its settings,
+    only through `launches.launch`. A recording then keeps those calls, and skips the rest.
     """
 
     def register(function: Function) -> Function:

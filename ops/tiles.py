@@ -5,6 +5,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tensortap.ops.buffers import contiguous, empty
 from tensortap.ops.compiled import compiled, readonly
+from tensortap.ops.launches import launch
 from tensortap.ops.tensors import Array
 
 _TILE = 128
@@ -23,7 +24,7 @@ def copy_in_tiles(view: Array) -> Array:
     source, target = _as_elements(view.squeeze(), out.squeeze())
     axis = _axis_to_read_along(source)
     if axis is None:
-        np.copyto(target, source)
+        launch(np.copyto, target, source)
         return out
     if source.strides[axis] < 0:
         source, target = np.flip(source, axis), np.flip(target, axis)
@@ -32,7 +33,8 @@ def copy_in_tiles(view: Array) -> Array:
     target = np.moveaxis(target, axis, -2)[None]
     for outer in np.ndindex(source.shape[:-3]):
         memory, layout = _flat(source[outer])
-        _transpose_planes(readonly(memory), layout, *_flat(target[outer]), source.shape[-3:])
+        planes = readonly(memory), layout, *_flat(target[outer]), source.shape[-3:]
+        launch(_transpose_planes, *planes)
     return out
 
 

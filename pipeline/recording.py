@@ -130,8 +130,11 @@ class _Recorder(Generic[R]):
         compute = functools.partial(call, step, arguments, room)
         dense = all(x is None or x.flags.c_contiguous for x in arguments)
         if step.deferrable and dense and room is not None:
-            for launch in deferred(compute)[1]:
+            (result,), launches = deferred(compute)
+            for launch in launches or [_nothing]:  # a view has a time too
                 self.tape.add(launch, step.layer)
+            if not np.may_share_memory(result, room):
+                self.tape.add(functools.partial(np.copyto, room, result))
         else:
             results = list[Array]()
             self.tape.add(lambda: results.extend(compute()), step.layer)
@@ -183,6 +186,10 @@ class _Recorder(Generic[R]):
         """An array that lasts for this step."""
         self.ending.append(object())
         return self.scratch.take(self.ending[-1], shape, dtype)
+
+
+def _nothing() -> None:
+    pass
 
 
 def _move(results: list[Array], places: Sequence[Array | None]) -> None:

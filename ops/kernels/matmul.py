@@ -7,6 +7,7 @@ import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
+from tensortap.ops.launches import launch
 from tensortap.ops.registry import op
 from tensortap.ops.rules import Needs, broadcast
 from tensortap.ops.tensors import Array, TensorType
@@ -19,18 +20,15 @@ def matmul_blocks(block: Block, a: TensorType, b: TensorType) -> Needs | None:
     return broadcast(block.along(-1, inner), a), broadcast(block.along(-2, inner), b)
 
 
-@op("MatMul", blocks=matmul_blocks)
+@op("MatMul", blocks=matmul_blocks, deferrable=True)
 def matmul(a: Array, b: Array) -> Array:
-    if a.ndim < 2 or b.ndim < 2:
-        return np.asarray(a @ b)
-    out = empty(
-        (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]), a.dtype
-    )
-    if b.ndim == 2:  # one tall product, so that BLAS packs the weights once
+    stack, columns = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), b.shape[1:][-1:]
+    out = empty((*stack, *a.shape[-2:-1], *columns), a.dtype)
+    if a.ndim > 2 and b.ndim == 2:  # one tall product, so that BLAS packs the weights once
         rows = math.prod(a.shape[:-1])
-        np.matmul(a.reshape(rows, len(b)), b, out=out.reshape(rows, b.shape[1]))
+        launch(np.matmul, a.reshape(rows, len(b)), b, out.reshape(rows, *columns))
     else:
-        np.matmul(a, b, out=out)
+        launch(np.matmul, a, b, out)
     return out
 
 

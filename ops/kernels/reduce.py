@@ -8,6 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensortap.ops.blocks import Block
+from tensortap.ops.buffers import empty
+from tensortap.ops.launches import launch
 from tensortap.ops.registry import op
 from tensortap.ops.rules import Needs, lanes
 from tensortap.ops.tensors import Array, DType, TensorType, integers
@@ -44,7 +46,8 @@ def _reduce(
     noop_with_empty_axes: int = 0,
 ) -> Array:
     reduced = _reduced_axes(axes, x.ndim, noop_with_empty_axes)
-    out = np.asarray(reducer(x, reduced)).astype(x.dtype, copy=False)
+    out = empty(tuple(n for axis, n in enumerate(x.shape) if axis not in reduced), x.dtype)
+    launch(lambda: np.copyto(out, reducer(x, reduced), "unsafe"))
     return np.expand_dims(out, reduced) if keepdims else out
 
 
@@ -74,7 +77,8 @@ _REDUCERS: dict[str, Callable[[Array, Axes], Array]] = {
 }
 
 for _name, _reducer in _REDUCERS.items():
-    op(_name, blocks=_reduce_blocks, settings=("axes",))(functools.partial(_reduce, _reducer))
+    _register = op(_name, blocks=_reduce_blocks, settings=("axes",), deferrable=True)
+    _register(functools.partial(_reduce, _reducer))
 
 
 def _position_blocks(

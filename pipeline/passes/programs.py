@@ -101,14 +101,9 @@ class _Writer:
             return Step(layer, identity, (self._literal(node.outputs[0]),), writes)
         pairs = enumerate(itertools.zip_longest(binding.arguments, member.needs[number]))
         reads = tuple(self._read(member, position, *pair) for position, pair in pairs)
-        return Step(
-            layer,
-            binding.function,
-            reads,
-            writes,
-            pointwise=binding.pointwise,
-            deferrable=binding.deferrable,
-        )
+        unsettled = any(isinstance(r, Read) for at, r in enumerate(reads) if at in binding.settings)
+        step = Step(layer, binding.function, reads, writes, pointwise=binding.pointwise)
+        return step._replace(deferrable=True) if binding.deferrable and not unsettled else step
 
     def _control(self, member: SplitNode, writes: tuple[Write | None, ...]) -> Step:
         node, layer, programs = member.node, member.layer.name, []
