@@ -134,20 +134,21 @@ def _add_sums(
 ) -> float:
     """Returns the strip's own sum of squares."""
     origin = sums[ORIGIN]
-    totals = squares = filled(0.0, LANES)
     growths = filled(0.0, _HALF)
+    lower = upper = growths, growths
     # The last value's rise of 0 adds nothing, unless it is over a divisor of 0 or a non-finite one.
     in_vectors = (count - (not (narrow and np.isfinite(x[count - 1])))) // LANES * LANES
     for i in range(0, in_vectors, LANES):
         prefetch(upcoming, i)
-        wide = widened(load(x, i, LANES))
-        deviations = wide - origin if origin else wide
-        totals += deviations
-        squares = multiply_add(deviations, deviations, squares)
-        (a, b), (c, d) = _fraction(x, rises, i), _fraction(x, rises, i + _HALF)
+        # In halves: of a whole vector, LLVM gathers the upper half again one value at a time.
+        p, q = _wide_half(x, i), _wide_half(x, i + _HALF)
+        lower, upper = _with_moments(lower, p, origin), _with_moments(upper, q, origin)
+        a, b = _wide_half(rises, i), p + GROWTH_EPSILON
+        c, d = _wide_half(rises, i + _HALF), q + GROWTH_EPSILON
         # Division is the slowest step. No product of two float32 values overflows a float64.
         growths += multiply_add(a, d, c * b) / (b * d) if narrow else a / b + c / d
-    total, square, growth = lane_sum(totals), lane_sum(squares), lane_sum(growths)
+    total, square = lane_sum(lower[0] + upper[0]), lane_sum(lower[1] + upper[1])
+    growth = lane_sum(growths)
     for i in range(in_vectors, count):
         total += x[i] - origin
         square += (x[i] - origin) * (x[i] - origin)
@@ -159,8 +160,14 @@ def _add_sums(
 
 
 @inlined_strictly
-def _fraction(x: Pointer, rises: Pointer, i: int) -> tuple[Vector, Vector]:
-    return widened(load(rises, i, _HALF)), widened(load(x, i, _HALF)) + GROWTH_EPSILON
+def _wide_half(x: Pointer, i: int) -> Vector:
+    return widened(load(x, i, _HALF))
+
+
+@inlined_strictly
+def _with_moments(sums: tuple[Vector, Vector], x: Vector, origin: float) -> tuple[Vector, Vector]:
+    deviations = x - origin if origin else x
+    return sums[0] + deviations, multiply_add(deviations, deviations, sums[1])
 
 
 @inlined_strictly
