@@ -199,6 +199,14 @@ class Cluster:
             except TimeoutError:
                 self._workers()
 
+    def _has_scheduler(self) -> bool:
+        """A request can fail before the client has noticed a loss, so its status is not enough."""
+        with suppress(Exception):
+            if self.client.status == "running":
+                self.client.nthreads()
+                return True
+        return False
+
     @contextmanager
     def _as_run_failure(self) -> Iterator[None]:
         lost = (distributed.KilledWorker, FutureCancelledError, CommClosedError, ClosedClientError)
@@ -206,7 +214,7 @@ class Cluster:
             yield
         except Exception as error:
             # A client without its scheduler fails in many ways, which depend on the moment.
-            if self.client.status != "running":
+            if not self._has_scheduler():
                 raise RunFailed("The connection to the Dask scheduler was lost.") from error
             if isinstance(error, lost):
                 raise RunFailed(f"The cluster lost the run: {error}") from error

@@ -19,6 +19,7 @@ import pytest
 import trustme
 
 import tensortap
+from tensortap.pipeline.cluster import Cluster
 from tensortap.pipeline.sources import FileStamp
 from tests.support.batches import HELD_FROM, SAMPLES, Gated, conv_model, eventually, figures
 from tests.support.commands import PROGRAM, Result
@@ -259,6 +260,20 @@ def test_over_tls_until_the_scheduler_is_lost(job, uninterrupted, cli, tmp_path)
             assert_failed(ended(process), "scheduler was lost")
     left = cli("show", "lost", "--json").json
     assert left["samples"] > 0 and "scheduler was lost" in left["error"]
+
+
+def test_a_lost_scheduler_is_named_before_the_client_has_noticed(monkeypatch):
+    async def not_yet(client):
+        client.status, client.scheduler_comm = "running", None
+
+    monkeypatch.setattr(distributed.Client, "_reconnect", not_yet)
+    with ComposeCluster() as cluster:
+        address = cluster.start(workers=0).address
+        with distributed.Client(address, timeout=2, set_as_default=False) as client:
+            kill(cluster.scheduler)
+            eventually(lambda: client.scheduler_comm is None)
+            with pytest.raises(tensortap.RunFailed, match="scheduler was lost"):
+                Cluster(client).on_workers(os.getpid)
 
 
 def test_a_local_dashboard_stays_open_on_loopback(job, uninterrupted, tmp_path):
