@@ -19,6 +19,7 @@ from tensortap.ops.compiled import compiled, inlined, readonly
 from tensortap.ops.launches import launch
 from tensortap.ops.loops.products import TERMS_AHEAD, TILE_FILTERS, multiply, multiply_one
 from tensortap.ops.loops.runs import copy_run
+from tensortap.ops.loops.scratch import aligned_empty
 from tensortap.ops.loops.vectors import (
     CACHE_LINE,
     LANES,
@@ -124,7 +125,7 @@ def _convolve(
 ) -> None:
     (filters, inputs, taps), positions = w.shape, out.shape[1]
     height, width = window[1, 6], window[2, 6]
-    spans, scratch = np.empty_like(lines), np.empty(channels * pitch + PAIR, image.dtype)
+    spans, scratch = np.empty_like(lines), aligned_empty(channels * pitch + PAIR, image.dtype)
     position, last_patch = 0, np.empty(len(offsets), image.dtype)
     while position < positions:
         patches = address(scratch, 0)

@@ -13,6 +13,7 @@ import numpy as np
 from tensortap.ops.compiled import compiled, readonly
 from tensortap.ops.launches import launch
 from tensortap.ops.loops.runs import copy_run
+from tensortap.ops.loops.scratch import aligned_empty
 from tensortap.ops.loops.vectors import LANES, address, load, store, zeros
 from tensortap.ops.tensors import Array
 from tensortap.ops.windows import Window
@@ -81,7 +82,8 @@ def _convolve(
     stride: int,
     columns: int,
 ) -> None:
-    scratch, sums = np.zeros(size + _TILE, x.dtype), np.empty(size + _TILE, x.dtype)
+    scratch, sums = aligned_empty(size + _TILE, x.dtype), aligned_empty(size + _TILE, x.dtype)
+    scratch[:] = 0
     target = address(out, 0)
     for sample in range(len(x)):
         for index in range(len(filters)):

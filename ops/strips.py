@@ -16,6 +16,7 @@ from tensortap.ops.launches import launch
 from tensortap.ops.loops import scalars
 from tensortap.ops.loops.runs import copy_run
 from tensortap.ops.loops.scan import STRIP, SUMS, finish, scan_strip
+from tensortap.ops.loops.scratch import aligned_empty
 from tensortap.ops.loops.vectors import (
     CACHE_LINE,
     CONVERTS_FP16,
@@ -109,7 +110,7 @@ def _run(
         shares[account] = 0
     # A register whose strip is one value throughout holds one vector of it, and has the mask 0.
     masks = np.zeros(register_count, np.int64)
-    registers, spent = np.empty((register_count + 1, _PITCH), np.float32), 0.0
+    registers, spent = aligned_empty((register_count + 1) * _PITCH, FLOAT32), 0.0
     for start in range(0, size, STRIP):
         rises = address(registers, register_count * _PITCH)
         count, timed = min(STRIP, size - start), start % (_TIMED_STRIPS * STRIP) == 0
