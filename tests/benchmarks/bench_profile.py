@@ -14,6 +14,7 @@ RATIOS = {
     "Ours / inference": ("ours", "inference"),
     "fp16 / fp32": ("fp16", "ours"),
     "1 thread / 2": ("one thread", "ours"),
+    "Inference, 1 / 2": ("inference on one thread", "inference"),
     "Cluster / threads": ("cluster", "threads"),
 }
 
@@ -31,6 +32,7 @@ def the_script(runtime, feeds):
 def time_workload(model, feeds):
     exposed = session(model, threads=THREADS, optimise=True)
     plain = session(model, every_output=False, threads=THREADS, optimise=True)
+    plain_single = session(model, every_output=False, threads=1, optimise=True)
     ours, single = Profiler(model, threads=THREADS), Profiler(model, threads=1)
     half = Profiler(model, threads=THREADS, precision="fp16")
     with np.errstate(all="ignore"):
@@ -41,6 +43,7 @@ def time_workload(model, feeds):
                 "inference": lambda: plain.run(None, feeds),
                 "fp16": lambda: half.run(feeds),
                 "one thread": lambda: single.run(feeds),
+                "inference on one thread": lambda: plain_single.run(None, feeds),
             },
             rounds=15,
         )
