@@ -25,7 +25,7 @@ from tensortap.ops.tensors import Array, Shape, TensorType
 from tensortap.ops.windows import Ints, Window
 
 _MOST_DEPTHWISE_FILTERS = 4  # on one input channel; with more, a matrix product is quicker
-_FEWEST_POSITIONS, _SMALL_IMAGE = 32, 64
+_FEWEST_POSITIONS, _SMALL_IMAGE, _FEW_INPUTS = 32, 64, 256
 _Grouping = int | tuple[int, ...]  # the number of groups, or the rule's table, flattened
 
 
@@ -127,7 +127,7 @@ def _suits_blas(filters: int, inputs: int, positions: int) -> bool:
     """BLAS copies the filters and clears the output. Our loops copy only the image."""
     if positions < _FEWEST_POSITIONS or not inputs:
         return True
-    return filters <= inputs and positions > _SMALL_IMAGE
+    return inputs > _FEW_INPUTS and filters <= inputs and positions > _SMALL_IMAGE
 
 
 def _conv_transpose_blocks(
