@@ -1,120 +1,90 @@
-"""Dense convolution over a window, as a matrix product over panels of patches.
+"""Dense convolution over a window, as a matrix product over panels of patches (`panels.py`).
 
-The output is cut into cache-sized *panels*, each a run of whole rows or a part of one. For a panel,
-the image rows that it reads are copied into scratch as *lines*: padded, and already shifted and
-strided for one column of taps. Every tap is then one offset into the scratch, and the taps of a
-column share their lines. Filters are read where they lie.
-
-For BLAS, a patch would be copied for each tap, and BLAS would copy the patches once more. With few
-filters, as in a block of them, those copies cost more than the product.
+Filters are read where they lie. For BLAS, a patch would be copied for each tap, and BLAS would copy
+the patches once more. With few filters, as in a block, those copies cost more than the product.
 """
 
-import functools
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortap.ops.compiled import compiled, inlined, readonly
-from tensortap.ops.launches import launch
-from tensortap.ops.loops.products import TERMS_AHEAD, TILE_FILTERS, multiply, multiply_one
+from tensortap.ops.launches import Divided, Launch, launch
+from tensortap.ops.loops.products import TILE_FILTERS, multiply, multiply_one
 from tensortap.ops.loops.runs import copy_run
 from tensortap.ops.loops.scratch import aligned_empty
+from tensortap.ops.loops.turns import end_turn, take
 from tensortap.ops.loops.vectors import (
     CACHE_LINE,
     LANES,
     PAIR,
     Pointer,
     address,
+    pointer,
     prefetch,
     store,
     zeros,
 )
+from tensortap.ops.panels import panel_layout
 from tensortap.ops.tensors import Array
-from tensortap.ops.windows import Axis, Window, as_table
+from tensortap.ops.windows import Window
 
-_FEWEST_TERMS, _MOST_TERMS = 160, 1200  # of a sum, in one pass
-_PANEL_VALUES = 32_000  # of scratch, which stays in the second-level cache
-_FEWEST_COLUMNS, _MOST_COLUMNS = 4 * PAIR, 1024
 _CHANNELS_AHEAD = 2
-
-
-class _Layout(NamedTuple):
-    """`lines` has each line's depth, row and column in the image, for a panel at the origin.
-
-    One pass takes `channels`, which lie `pitch` apart, and its terms are at `offsets`.
-    """
-
-    window: Array
-    lines: Array
-    offsets: Array
-    channels: int
-    pitch: int
-    rows: int
-    columns: int
+_ENOUGH_PARTS, _FEWEST_FILTERS = 8, 4 * TILE_FILTERS  # the latter of a part
+_PANELS_FOR_A_BANK, _MOST_POOLED_FILTERS = 4, 100
 
 
 def convolve_dense(image: Array, w: Array, bias: Array, window: Window, out: Array) -> None:
-    """out (filters, positions) from image (channels, values) and w (filters, channels, taps)."""
-    launch(
-        _convolve, readonly(image), readonly(w), readonly(bias), out, *_layout(window, len(image))
-    )
+    """out (filters, positions) from image (channels, values) and w (filters, channels, taps).
+
+    All have one type, and `out` is contiguous.
+    """
+    launch(_Convolution(readonly(image), window, _Bank(readonly(w), readonly(bias), out)))
 
 
-@functools.lru_cache(maxsize=256)
-def _layout(window: Window, inputs: int) -> _Layout:
-    depth, height, width = window
-    taps = depth.taps * height.taps * width.taps
-    positions = depth.positions * height.positions * width.positions
-    copies = depth.taps * min(height.stride, height.taps) * width.taps
-    # A small image has longer passes, since reading its filters in long runs is what matters.
-    terms = min(max(_PANEL_VALUES * taps // (copies * positions), _FEWEST_TERMS), _MOST_TERMS)
-    channels = _evenly(inputs, max(1, terms // taps))
-    most = min(max(_PANEL_VALUES // (channels * copies), _FEWEST_COLUMNS), _MOST_COLUMNS)
-    columns = min(PAIR * _evenly(math.ceil(width.positions / PAIR), most // PAIR), width.positions)
-    rows = _panel_rows(height, columns, most) if columns == width.positions else 1
-    lines, first_lines = _lines(window, rows)
-    # An odd number of cache lines spreads the channels over the cache's sets.
-    pitch = (math.ceil(len(lines) * columns / CACHE_LINE) | 1) * CACHE_LINE
-    offsets = np.add.outer(np.arange(channels) * pitch, first_lines * columns)
-    offsets = np.resize(offsets, offsets.size + TERMS_AHEAD)
-    return _Layout(as_table(window), lines, offsets, channels, pitch, rows, columns)
+class _Bank(NamedTuple):
+    """Some filters, with room for their results."""
+
+    w: Array
+    bias: Array
+    out: Array
 
 
-def _evenly(count: int, most: int) -> int:
-    """The length of the fewest equal parts that are no longer than `most`."""
-    return math.ceil(count / math.ceil(count / most))
+class _Convolution(Divided):
+    """A part is a panel or, where those are few, a group of each bank's filters over a panel."""
 
+    def __init__(self, image: Array, window: Window, *banks: _Bank) -> None:
+        layout = panel_layout(window, len(image))
+        self.image, self.window, self.banks, self.panels = image, window, banks, layout.panels
+        filters = max(1, *(len(bank.w) for bank in banks))
+        groups = math.ceil(_ENOUGH_PARTS / layout.panels)
+        together = _FEWEST_FILTERS * math.ceil(filters / groups / _FEWEST_FILTERS)
+        # As addresses, since Numba would compile the loop again for each count of arrays.
+        table = np.array([[*(x.ctypes.data for x in bank), len(bank.w)] for bank in banks])
+        parts = layout.panels * math.ceil(filters / together)
+        super().__init__(_convolve, image, table, together, *layout, parts=parts)
 
-def _panel_rows(height: Axis, columns: int, most: int) -> int:
-    """The count that leaves the fewest idle lanes, among the larger ones that fit."""
+    def pooled_with(self, others: Sequence[Launch]) -> Divided | None:
+        """Blocks of filters over one image, which is then copied once and not for each."""
+        alike = [call for call in others if isinstance(call, _Convolution) and self._reads_as(call)]
+        banks = [bank for call in (self, *alike) for bank in call.banks]
+        can_spread = self.panels >= _PANELS_FOR_A_BANK * len(banks)
+        if len(alike) == len(others) and can_spread and len(banks[0].w) <= _MOST_POOLED_FILTERS:
+            return _Convolution(self.image, self.window, *banks)
+        return None
 
-    def vectors(rows: int) -> int:
-        panels, rest = divmod(height.positions, rows)
-        return panels * math.ceil(rows * columns / LANES) + math.ceil(rest * columns / LANES)
-
-    fitting = min(height.positions, math.ceil(most / columns))
-    return min(range(fitting, fitting // 2, -1), key=vectors)
-
-
-def _lines(window: Window, rows: int) -> tuple[Array, Array]:
-    """The distinct lines that so many rows read, and the number of each tap's first."""
-    d, h, w = np.meshgrid(*(np.arange(a.taps) * a.dilation for a in window), indexing="ij")
-    stride = window[1].stride
-    # Sorted by these keys, the lines of each tap follow one another.
-    keys = np.stack([d, w, h % stride, h], -1).reshape(-1, 1, 4)
-    keys = keys + np.outer(np.arange(rows), [0, 0, 0, stride])
-    lines, numbers = np.unique(keys.reshape(-1, 4), axis=0, return_inverse=True)
-    places = lines[:, [0, 3, 1]] - [axis.before for axis in window]
-    return np.ascontiguousarray(places), numbers.ravel()[::rows]
+    def _reads_as(self, other: "_Convolution") -> bool:
+        is_same_view = self.image.__array_interface__ == other.image.__array_interface__
+        return is_same_view and self.window == other.window
 
 
 @compiled
 def _convolve(
     image: Array,
-    w: Array,
-    bias: Array,
-    out: Array,
+    banks: Array,
+    together: int,
     window: Array,
     lines: Array,
     offsets: Array,
@@ -122,38 +92,67 @@ def _convolve(
     pitch: int,
     rows: int,
     columns: int,
+    panels: int,
+    turns: Array,
 ) -> None:
-    (filters, inputs, taps), positions = w.shape, out.shape[1]
-    height, width = window[1, 6], window[2, 6]
+    """Each pass over some channels is a turn at a part."""
+    inputs, taps = len(image), window[0, 1] * window[1, 1] * window[2, 1]
+    height, width, groups = window[1, 6], window[2, 6], (len(turns) - 1) // panels
     spans, scratch = np.empty_like(lines), aligned_empty(channels * pitch + PAIR, image.dtype)
-    position, last_patch = 0, np.empty(len(offsets), image.dtype)
-    while position < positions:
-        patches = address(scratch, 0)
+    last_patch = np.empty(len(offsets), image.dtype)
+    position, positions = 0, window[0, 6] * height * width
+    for panel in range(panels):
+        patches, patch = address(scratch, 0), address(last_patch, 0)
         row, column = divmod(position, width)
         count = min(rows, height - row % height) * min(columns, width - column)
         tiled = count - (count % LANES == 1)  # an odd square's last column is not worth a tile
         low, high = _locate(window, lines, row // height, row % height, column, columns, spans)
-        for first in range(0, inputs, channels):
-            stop = min(first + channels, inputs)
-            for channel in range(first, stop):
-                plane = address(image, channel * image.shape[1])
-                for i in range(low, min(high, low + 2 * pitch), CACHE_LINE):
-                    prefetch(plane, _CHANNELS_AHEAD * image.shape[1] + i)
-                target = address(patches, (channel - first) * pitch)
-                _copy_lines(plane, spans, window[2, 2], columns, target)
+        for turn, first in enumerate(range(0, inputs, channels)):
+            stop, is_copied = min(first + channels, inputs), False
             terms = patches, address(offsets, 0), (stop - first) * taps
-            for k in range(terms[2] if tiled < count else 0):
-                last_patch[k] = patches[offsets[k] + tiled]
-            for top in range(0, filters, TILE_FILTERS):
-                tile_height = min(TILE_FILTERS, filters - top)
-                weights = address(w, (top * inputs + first) * taps), inputs * taps, tile_height
-                sums = address(out, top * positions + position), positions, tile_height
-                biases, is_first = address(bias, top), first == 0
-                multiply(weights, terms, tiled, biases, is_first, sums)
-                if tiled < count:
-                    patch = address(last_patch, 0)
-                    multiply_one(weights, patch, terms[2], biases, is_first, sums, tiled)
+            for group in range(groups):
+                if not take(turns, panel * groups + group, turn):
+                    continue
+                if not is_copied:
+                    for channel in range(first, stop):
+                        plane = address(image, channel * image.shape[1])
+                        for i in range(low, min(high, low + 2 * pitch), CACHE_LINE):
+                            prefetch(plane, _CHANNELS_AHEAD * image.shape[1] + i)
+                        target = address(patches, (channel - first) * pitch)
+                        _copy_lines(plane, spans, window[2, 2], columns, target)
+                    for k in range(terms[2] if tiled < count else 0):
+                        patch[k] = patches[offsets[k] + tiled]
+                    is_copied = True
+                for bank in range(len(banks)):
+                    w = address(pointer(banks[bank, 0], image), first * taps), inputs * taps
+                    out = address(pointer(banks[bank, 2], image), position), positions
+                    filters = group * together, min((group + 1) * together, banks[bank, 3])
+                    bias = pointer(banks[bank, 1], image)
+                    _add_pass(filters, w, terms, tiled, count, patch, bias, first == 0, out)
+                end_turn(turns, panel * groups + group)
         position += count
+
+
+@inlined
+def _add_pass(
+    filters: tuple[int, int],
+    w: tuple[Pointer, int],
+    terms: tuple[Pointer, Pointer, int],
+    tiled: int,
+    columns: int,
+    last_patch: Pointer,
+    bias: Pointer,
+    is_first: bool,
+    out: tuple[Pointer, int],
+) -> None:
+    """`w` and `out` are the first filter's row, and the distance to the next."""
+    for top in range(filters[0], filters[1], TILE_FILTERS):
+        height, biases = min(TILE_FILTERS, filters[1] - top), address(bias, top)
+        weights = address(w[0], top * w[1]), w[1], height
+        sums = address(out[0], top * out[1]), out[1], height
+        multiply(weights, terms, tiled, biases, is_first, sums)
+        if tiled < columns:
+            multiply_one(weights, last_patch, terms[2], biases, is_first, sums, tiled)
 
 
 @inlined

@@ -12,11 +12,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensortap.ops.compiled import compiled, inlined, readonly
-from tensortap.ops.launches import launch
+from tensortap.ops.launches import Divided, launch
 from tensortap.ops.loops import scalars
 from tensortap.ops.loops.runs import copy_run
-from tensortap.ops.loops.scan import STRIP, SUMS, finish, scan_strip
+from tensortap.ops.loops.scan import (
+    STRIP,
+    SUMS,
+    finish,
+    join_parts,
+    part_count,
+    part_length,
+    scan_strip,
+)
 from tensortap.ops.loops.scratch import aligned_empty
+from tensortap.ops.loops.turns import end_part, take
 from tensortap.ops.loops.vectors import (
     CACHE_LINE,
     CONVERTS_FP16,
@@ -91,7 +100,10 @@ class Routine(NamedTuple):
             *(_NO_OUTPUT,) * (MOST_OUTPUTS - len(outputs)),
         )
         sums, shares = np.empty((self.scans, SUMS)), np.empty(self.accounts)
-        launch(_run, self.instructions, self.size, arrays, targets, self.registers, sums, shares)
+        parts = part_count(self.size)
+        of_parts = np.empty((parts, *sums.shape)), np.empty((parts, self.accounts))
+        given = self.instructions, self.size, arrays, targets, self.registers
+        launch(Divided(_run, *given, sums, shares, *of_parts, parts=parts))
         return sums, shares
 
 
@@ -104,43 +116,62 @@ def _run(
     register_count: int,
     sums: Array,
     shares: Array,
+    part_sums: Array,
+    part_ticks: Array,
+    turns: Array,
 ) -> None:
     _check_sizes(instructions, size, arrays, outputs)
-    for account in range(len(shares)):
-        shares[account] = 0
     # A register whose strip is one value throughout holds one vector of it, and has the mask 0.
     masks = np.zeros(register_count, np.int64)
-    registers, spent = aligned_empty((register_count + 1) * _PITCH, FLOAT32), 0.0
-    for start in range(0, size, STRIP):
-        rises = address(registers, register_count * _PITCH)
-        count, timed = min(STRIP, size - start), start % (_TIMED_STRIPS * STRIP) == 0
-        for at in range(len(instructions)):
-            row = address(instructions, at * instructions.shape[1])
-            opcode, account, target, a, b = row[0], row[1], row[2], row[3], row[4]
-            began, x = ticks() if timed else 0, address(registers, a * _PITCH)
-            if opcode == Opcode.FETCH:
-                source, out = address(arrays[a], b), address(registers, target * _PITCH)
-                masks[target] = _fetch(source, row[5], row[6], start, count, out)
-            elif opcode == Opcode.STORE:
-                copy_run(x, 1, count, address(outputs[target], start))
-            elif opcode == Opcode.SCAN:
-                if b < len(arrays):
-                    upcoming = address(arrays[b], start + STRIP)
+    registers, length = aligned_empty((register_count + 1) * _PITCH, FLOAT32), part_length(size)
+    for part in range(len(part_sums)):
+        if not take(turns, part, 0):
+            continue
+        first, stop = part * length, min((part + 1) * length, size)
+        rows, spent = address(part_sums, part * sums.size), address(part_ticks, part * shares.size)
+        for account in range(len(shares)):
+            spent[account] = 0
+        for start in range(first, stop, STRIP):
+            rises = address(registers, register_count * _PITCH)
+            count, timed = min(STRIP, stop - start), start % (_TIMED_STRIPS * STRIP) == 0
+            for at in range(len(instructions)):
+                row = address(instructions, at * instructions.shape[1])
+                opcode, account, target, a, b = row[0], row[1], row[2], row[3], row[4]
+                began, x = ticks() if timed else 0, address(registers, a * _PITCH)
+                if opcode == Opcode.FETCH:
+                    source, out = address(arrays[a], b), address(registers, target * _PITCH)
+                    masks[target] = _fetch(source, row[5], row[6], start, count, out)
+                elif opcode == Opcode.STORE:
+                    copy_run(x, 1, count, address(outputs[target], start))
+                elif opcode == Opcode.SCAN:
+                    if b < len(arrays):
+                        upcoming = address(arrays[b], start + STRIP)
+                    else:
+                        upcoming = address(outputs[b - len(arrays)], start + STRIP)
+                    found = address(rows, target * SUMS)
+                    scan_strip(x, count, start == first, True, rises, found, upcoming)
                 else:
-                    upcoming = address(outputs[b - len(arrays)], start + STRIP)
-                scan_strip(
-                    x, count, start == 0, True, rises, address(sums, target * SUMS), upcoming
-                )
-            else:
-                y, out = address(registers, b * _PITCH), address(registers, target * _PITCH)
-                _compute(opcode, (x, masks[a], y, masks[b], count, out))
-                masks[target] = -1
-            if timed:
-                elapsed = max(ticks() - began, 1)
-                shares[account] += elapsed
-                spent += elapsed
-    for scan in range(len(sums)):
-        finish(address(sums, scan * SUMS), size)
+                    y, out = address(registers, b * _PITCH), address(registers, target * _PITCH)
+                    _compute(opcode, (x, masks[a], y, masks[b], count, out))
+                    masks[target] = -1
+                if timed:
+                    spent[account] += max(ticks() - began, 1)
+        for scan in range(len(sums)):
+            finish(address(rows, scan * SUMS), stop - first)
+        if end_part(turns):
+            _add_up(part_sums, part_ticks, sums, shares)
+
+
+@inlined
+def _add_up(part_sums: Array, part_ticks: Array, sums: Array, shares: Array) -> None:
+    for row in range(0, sums.size, SUMS):
+        join_parts(address(part_sums, row), len(part_sums), sums.size, True, address(sums, row))
+    spent = 0.0
+    for account in range(len(shares)):
+        shares[account] = 0
+        for part in range(len(part_ticks)):
+            shares[account] += part_ticks[part, account]
+        spent += shares[account]
     for account in range(len(shares)):
         shares[account] /= spent
 

@@ -25,7 +25,7 @@ from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.program import Read, Step, Write, last_readers
 from tensortap.pipeline.sources import Source, read_weight
-from tensortap.pipeline.tapes import Scan, Tape
+from tensortap.pipeline.tapes import Scan, Tape, with_first_calls_pooled
 from tensortap.pipeline.variants import variant_of
 from tensortap.pipeline.workspace import Workspace
 
@@ -75,7 +75,7 @@ def record(
                 recorders.append(_Recorder(shared, program.exports, variant.steps))
             else:
                 constant.append(variant.findings)
-        stages.append([recorder.tape for recorder in recorders])
+        stages += with_first_calls_pooled([recorder.tape for recorder in recorders])
         for recorder in recorders:
             workspace.take_back(recorder.scratch)
         for name in last_read[number]:
@@ -148,7 +148,8 @@ class _Recorder(Generic[R]):
             return
         if values.dtype == FLOAT32 and values.size:
             sums = np.empty(SUMS)
-            self.tape.add(functools.partial(scan, readonly(values).ravel(), sums))
+            _, (launch,) = deferred(lambda: scan(readonly(values).ravel(), sums))
+            self.tape.add(launch)
             self.tape.scans.append(Scan(write.name, TensorType(block.extent, stored), sums))
         else:
             records, piece = self.tape.records, Piece(block, (values,))

@@ -15,6 +15,7 @@ from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.recording import Recording, Unrecordable, record
 from tensortap.pipeline.sources import fit_the_cache
+from tensortap.pipeline.stopwatch import Stopwatch
 from tensortap.pipeline.tapes import Readout
 
 _MOST_BYTES = 256 << 20  # of tensors, which a recording holds between runs
@@ -77,14 +78,20 @@ class _Replay(Generic[R]):
     ) -> None:
         self.plan, self._recording, self._tasks = plan, recording, tasks
         self._readout = Readout([tape for stage in recording.stages for tape in stage], tap)
-        self._stages = [[tape.calls for tape in stage] for stage in recording.stages]
+        self._stopwatch = Stopwatch()
+        self._stages = [
+            [[*map(self._stopwatch.timed, tape.calls)] for tape in stage]
+            for stage in recording.stages
+        ]
 
     def run(self, feeds: Mapping[str, Array], threads: int) -> Execution[R]:
         inputs, _, constant, computed = self._recording
         for name, values in inputs.items():
             np.copyto(values, feeds[name])
+        self._stopwatch.reset()
         with one_blas_thread():
             run_in_lockstep(self._stages, threads)
         findings = self._readout.findings()
+        findings.seconds = self._stopwatch.by_layer()
         findings.update(constant)
         return Execution(findings, [model_outputs(self.plan, feeds, computed)], self._tasks)

@@ -38,6 +38,12 @@ def address(call: Call, x: Any, index: Any) -> Pointer:
     return call.builder.gep(x, [index])
 
 
+@primitive(lambda _, number, like: types.CPointer(like.dtype))
+def pointer(call: Call, number: Any, _: Any) -> Pointer:
+    """To what lies at a numeric address, with the type of the values of `like`."""
+    return call.builder.inttoptr(number, call.result)
+
+
 @primitive(lambda _, source, index, lanes: VectorType(source.dtype, lanes.literal_value))
 def load(call: Call, source: Any, index: Any, _: Any) -> Vector:
     place = call.builder.bitcast(call.builder.gep(source, [index]), call.result.as_pointer())

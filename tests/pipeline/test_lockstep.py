@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tensortap.ops.launches import Divided
 from tensortap.pipeline import lockstep
 from tensortap.pipeline.lockstep import run_in_lockstep
 
@@ -26,11 +27,17 @@ def test_calls_are_made_once_in_order_and_a_stage_after_the_one_before(lengths, 
         time.sleep(1e-4 * task)
         seen.append((stage, task, number))
 
+    def divided(work):
+        """Whichever thread comes first does it all."""
+        firsts = iter([work])
+        return Divided(lambda _: next(firsts, tuple)(), parts=8)
+
     stages = [
         [[partial(call, s, t, n) for n in range(length)] for t, length in enumerate(tasks)]
         for s, tasks in enumerate(lengths)
     ]
-    run_in_lockstep(stages, threads)
+    mixed = [[[divided(c) if sum(c.args) % 2 else c for c in t] for t in s] for s in stages]
+    run_in_lockstep(mixed, threads)
     expected = [c.args for stage in stages for task in stage for c in task for _ in range(2)]
     assert sorted(seen, key=lambda place: place[:2]) == expected
     assert [place[0] for place in seen] == [place[0] for place in expected]
@@ -41,6 +48,28 @@ def test_every_thread_wakes_for_the_tasks_of_a_later_stage():
     wide = [[lambda: arrivals.append(together.wait())]] * 4
     run_in_lockstep([wide, [[partial(time.sleep, 0.01)]], wide], 4)
     assert sorted(arrivals) == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_idle_threads_join_a_divided_call_and_its_task_waits_for_them_all():
+    together, given, ended, seen = threading.Barrier(3, timeout=60), [], [], []
+
+    def loop(turns):
+        given.append(turns)
+        time.sleep(0.01 * together.wait())
+        ended.append(None)
+
+    task = [partial(time.sleep, 0.01), Divided(loop, parts=6), lambda: seen.append(len(ended))]
+    run_in_lockstep([[task], [task]], 5)
+    assert seen == [3, 6]
+    assert [turns is given[0] for turns in given] == [True] * 3 + [False] * 3
+
+
+def test_a_failure_in_a_shared_call_starts_no_more():
+    together, later = threading.Barrier(2, timeout=60), []
+    failing = Divided(lambda _: 1 / together.wait(), parts=4)
+    with pytest.raises(ZeroDivisionError):
+        run_in_lockstep([[[failing, partial(later.append, 1)]]], 2)
+    assert not later
 
 
 def uneven_tasks(monkeypatch, threads, then=lambda: None):

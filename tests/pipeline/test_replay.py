@@ -75,7 +75,7 @@ def test_the_blocks_of_a_stage_write_to_no_common_memory(network, blocks):
             calls = {(k, at): c for k, tape in enumerate(stage) for at, c in enumerate(tape.calls)}
             with np.errstate(all="ignore"):
                 for place in sorted(calls, key=order):
-                    calls[place]()
+                    calls[place].launch()
         return recording.outputs
 
     np.testing.assert_equal(outputs(lambda place: (place[1], -place[0])), outputs(None))
@@ -90,6 +90,24 @@ def test_later_runs_are_replays_with_the_figures_of_onnx_runtime(tmp_path, graph
         expected = runtime_tensors(CONVOLUTION, image(seed=seed))["y"]
         np.testing.assert_allclose(run.tensor("y"), expected, atol=1e-5)
         assert all(row["time_us"] > 0 and row["blocks"] == 2 for row in run.to_dict()["tensors"])
+
+
+@pytest.mark.parametrize(("blocks", "threads"), [(2, 2), (3, 1), (3, 5)])
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_pooled_and_shared_calls_change_no_bit(blocks, threads, precision):
+    nodes = [
+        node("Conv", "x first", "dense", pads=[1] * 4),
+        node("Sigmoid", "dense", "active"),
+        node("Conv", "active second", "depthwise", group=14),
+        node("Conv", "depthwise third", "y"),
+    ]
+    weights = {"first": normal(14, 3, 3, 3), "second": normal(14, 1, 3, 3)}
+    samples = [{"x": normal(1, 3, 150, 130, seed=seed)} for seed in range(4)]
+    model = build(nodes, samples[0], weights | {"third": normal(9, 14, 1, 1)})
+    plan, precision = plan_of(model, samples[0], blocks), Precision.named(precision)
+    recording = record(plan, samples[0], precision, {}, 1 << 30)
+    assert [len(stage) for stage in recording.stages][-3:] == [blocks, 1, blocks]
+    assert_replays_alike(plan, samples, precision, threads)
 
 
 def test_a_plan_is_recorded_when_it_comes_twice_in_a_row(tmp_path, graphs):
