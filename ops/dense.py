@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortap.ops.compiled import compiled, inlined, readonly
+from tensortap.ops.compiled import called, compiled, inlined, readonly
 from tensortap.ops.launches import Divided, Launch, launch
 from tensortap.ops.loops.products import TILE_FILTERS, multiply, multiply_one
 from tensortap.ops.loops.runs import copy_run
@@ -34,6 +34,8 @@ from tensortap.ops.windows import Window
 _CHANNELS_AHEAD = 2
 _ENOUGH_PARTS, _FEWEST_FILTERS = 8, 4 * TILE_FILTERS  # the latter of a part
 _PANELS_FOR_A_BANK, _MOST_POOLED_FILTERS = 4, 100
+
+_Lines = tuple[Pointer, int, int, int]  # their spans and count, the stride, and the columns of each
 
 
 def convolve_dense(image: Array, w: Array, bias: Array, window: Window, out: Array) -> None:
@@ -114,12 +116,9 @@ def _convolve(
                 if not take(turns, panel * groups + group, turn):
                     continue
                 if not is_copied:
-                    for channel in range(first, stop):
-                        plane = address(image, channel * image.shape[1])
-                        for i in range(low, min(high, low + 2 * pitch), CACHE_LINE):
-                            prefetch(plane, _CHANNELS_AHEAD * image.shape[1] + i)
-                        target = address(patches, (channel - first) * pitch)
-                        _copy_lines(plane, spans, window[2, 2], columns, target)
+                    planes = address(image, first * image.shape[1]), image.shape[1], stop - first
+                    located = address(spans, 0), len(spans), window[2, 2], columns
+                    _copy_planes(planes, located, low, high, patches, pitch)
                     for k in range(terms[2] if tiled < count else 0):
                         patch[k] = patches[offsets[k] + tiled]
                     is_copied = True
@@ -179,15 +178,28 @@ def _locate(
     return low, high
 
 
+@called
+def _copy_planes(
+    planes: tuple[Pointer, int, int], lines: _Lines, low: int, high: int, to: Pointer, pitch: int
+) -> None:
+    """`planes` are the first channel, the distance to the next, and their count."""
+    first, distance, count = planes
+    for channel in range(count):
+        plane = address(first, channel * distance)
+        for i in range(low, min(high, low + 2 * pitch), CACHE_LINE):
+            prefetch(plane, _CHANNELS_AHEAD * distance + i)
+        _copy_lines(plane, lines, address(to, channel * pitch))
+
+
 @inlined
-def _copy_lines(plane: Pointer, spans: Array, stride: int, columns: int, target: Pointer) -> None:
+def _copy_lines(plane: Pointer, lines: _Lines, target: Pointer) -> None:
     """Padding goes in whole vectors. What runs past its end is written over."""
-    padding = zeros(target, LANES)
-    for line in range(len(spans)):
-        first, stop = spans[line, 0], spans[line, 1]
+    (spans, count, stride, columns), padding = lines, zeros(target, LANES)
+    for line in range(count):
+        first, stop, origin = spans[3 * line], spans[3 * line + 1], spans[3 * line + 2]
         for i in range(0, first, LANES):
             store(target, i, padding)
-        copy_run(address(plane, spans[line, 2]), stride, stop - first, address(target, first))
+        copy_run(address(plane, origin), stride, stop - first, address(target, first))
         for i in range(stop, columns, LANES):
             store(target, i, padding)
         target = address(target, columns)
