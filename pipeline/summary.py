@@ -1,17 +1,15 @@
 """The precision summary: a row for each layer's output, and the memory plan's totals."""
 
-import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from tensortap.ops.tensors import FLOAT32, DType
 from tensortap.pipeline.findings import Findings
+from tensortap.pipeline.headings import headings
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
-from tensortap.pipeline.statistics import is_quantized
 from tensortap.pipeline.store import FORMAT_VERSION
 from tensortap.pipeline.strict_json import decode_number, encode_number
 from tensortap.pipeline.taps import TensorRecord
@@ -19,7 +17,6 @@ from tensortap.pipeline.transdata.planned import summarise_plan
 from tensortap.pipeline.transdata.summary import TransDataSummary
 
 _FIGURES = ("mean", "std", "ave_grow_rate", "min", "max")
-_LITE_TYPES = {"float32": "float", "float64": "double"}
 
 
 @dataclass(slots=True)  # a frozen one takes five times as long to make
@@ -125,42 +122,15 @@ def summarise(
 
 def _rows(plan: Plan, findings: Findings[TensorRecord]) -> Iterator[Row]:
     """One flat loop, since a warm run waits for it on one thread."""
-    records, slots = findings.records, plan.slots
-    foreign = {node for node, binding in plan.bindings.items() if not binding.native}
-    for layer in plan.graph.layers:
-        first = next(filter(None, map(records.get, layer.outputs)), None)
-        kernel = f"{layer.op}:{layer.kernel_place or _place(first)}"
-        native = foreign.isdisjoint(layer.nodes)
-        time_us = round(findings.seconds.get(layer.name, 0.0) * 1e9) / 1e3
-        for name in layer.outputs:
-            (buffer, alias, live), record = slots[name], records.get(name)
-            place = (None if record else layer.unused_place) or layer.output_place or _place(record)
-            heading = name, alias, layer.name, layer.op, kernel, place, native, buffer, live
-            yield Row(*heading, time_us, *_figures(record)) if record else Row(*heading, time_us)
-
-
-def _place(record: TensorRecord | None) -> str:
-    return _host_place(record.type.dtype if record else FLOAT32)
-
-
-@functools.cache
-def _host_place(dtype: DType) -> str:
-    """Paddle-Lite's target/precision/layout."""
-    name = dtype.name
-    return f"host/{_LITE_TYPES.get(name, f'{name}_t' if 'int' in name else name)}/NCHW"
-
-
-@functools.cache
-def _name(dtype: DType) -> str:
-    return dtype.name  # NumPy works this out anew each time
-
-
-def _figures(record: TensorRecord) -> tuple[Any, ...]:
-    """The fields of a row from `unused` on."""
-    kind, found, blocks, path = record
-    at_limits = found.at_limits / found.size if is_quantized(kind.dtype) and found.size else None
-    return (
-        *(False, kind.shape, _name(kind.dtype), kind.nbytes, blocks),
-        *(found.mean, found.std, found.ave_grow_rate, *found.finite_range),
-        *(found.nan, found.inf, at_limits, path),
-    )
+    records, seconds = findings.records, findings.seconds
+    types = {name: record.type for name, record in records.items()}
+    for name, layer, origin, form, quantized in headings(plan, types):
+        time_us = round(seconds.get(layer, 0.0) * 1e9) / 1e3
+        if name not in records:
+            yield Row(*origin, time_us)
+            continue
+        _, found, blocks, path = records[name]
+        figures = found.mean, found.std, found.ave_grow_rate, *found.finite_range
+        at_limits = found.at_limits / found.size if quantized and found.size else None
+        counts = found.nan, found.inf, at_limits
+        yield Row(*origin, time_us, False, *form, blocks, *figures, *counts, path)

@@ -159,6 +159,14 @@ def test_what_depends_on_data_always_runs_as_a_graph(nodes, graphs):
     assert len(graphs) == len(samples)
 
 
+def test_each_run_of_a_plan_has_the_shapes_of_its_own_data(tmp_path):
+    profiler = Profiler(saved(build([node("NonZero", "x", "y")], {"x": [3]}), tmp_path))
+    for values in ([1, 0, 2], [0, 1, 2], [0, 0, 2], [1, 2, 3]):
+        (row,) = profiler.run({"x": np.float32(values)}).to_dict()["tensors"]
+        count = np.count_nonzero(values)
+        assert (row["shape"], row["bytes"]) == ([1, count], 8 * count)
+
+
 @pytest.mark.parametrize(
     ("options", "bound"),
     [
