@@ -167,18 +167,13 @@ def conv_transpose(
         raise ValueError(_mismatch(x.shape, w.shape, len(spans)))
     out = empty((len(x), int(np.diff(spans).sum()), *(axis.length for axis in window)), x.dtype)
     images, planes, volume = _flat(readonly(x)), _flat(out), windows.as_volume(window)
+    planes[...] = 0 if b is None else b.reshape(-1, 1)
     for inputs, outputs, filters in _groups(spans, len(w) // len(spans)):
         chosen = w[inputs, filters]
-        _scatter_samples(
-            chosen.reshape(len(chosen), -1).T, images[:, inputs], volume, planes[:, outputs]
-        )
-    return _add_bias(out, b)
-
-
-def _scatter_samples(filters: Array, images: Array, window: Window, planes: Array) -> None:
-    for image, out in zip(images, planes, strict=True):
-        out.fill(0)
-        scatter_product(filters, image, window, out)
+        matrix = chosen.reshape(len(chosen), -1).T
+        for image, plane in zip(images[:, inputs], planes[:, outputs], strict=True):
+            scatter_product(matrix, image, volume, plane)
+    return out
 
 
 def _grouping(group: Array | None) -> _Grouping:
