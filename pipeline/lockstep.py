@@ -9,12 +9,14 @@ import functools
 import itertools
 import threading
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tensortap.ops.launches import Divided, Launch
+from tensortap.ops.tensors import Array
 from tensortap.pipeline.threaded import work_together
 
 Stages = Sequence[Sequence[Sequence[Launch]]]  # a task is calls, to be made in order
@@ -23,10 +25,39 @@ _FEWEST_SECONDS = 0.02  # to get halfway; a briefer task gains less than two col
 _PARTS_FOR_A_HAND = 2
 
 
-def run_in_lockstep(stages: Stages, threads: int) -> None:
-    """The caller is one of the threads. No call is still running when this returns or raises."""
-    run = _Run(stages)
-    work_together(run.work, run.stop, threads)
+class Lockstep:
+    """All that can be is made ready once, since Python between two kernels finds cold caches."""
+
+    def __init__(self, stages: Stages) -> None:
+        calls = (call for stage in stages for task in stage for call in task)
+        sizes = [call.new_turns().size for call in calls if isinstance(call, Divided)]
+        self._counters = np.zeros(sum(sizes), np.int64)
+        turns = iter(np.split(self._counters, [*itertools.accumulate(sizes)]))
+        earlier = zip(stages, itertools.accumulate(map(len, stages), initial=0), strict=False)
+        self._tasks = [
+            ([_ready(call, turns) for call in task], after)
+            for stage, after in earlier
+            for task in stage
+        ]
+
+    def run(self, threads: int) -> None:
+        """The caller is one of the threads. No call is running when this returns or raises."""
+        self._counters.fill(0)
+        run = _Run([_Task(*task) for task in self._tasks])
+        work_together(run.work, run.stop, threads)
+
+
+class _Call(NamedTuple):
+    """It has `room` for so many threads."""
+
+    make: Launch
+    room: int
+
+
+def _ready(call: Launch, turns: Iterator[Array]) -> _Call:
+    if not isinstance(call, Divided):
+        return _Call(call, 1)
+    return _Call(functools.partial(call.work, next(turns)), call.parts // _PARTS_FOR_A_HAND or 1)
 
 
 @dataclass(slots=True, eq=False)
@@ -36,11 +67,10 @@ class _Task:
     So many `hands` are in its current call, which has `room` for so many more.
     """
 
-    calls: Sequence[Launch]
+    calls: Sequence[_Call]
     after: int
     made: int = 0
     offered: "_Task | None" = None
-    call: Launch = field(init=False)
     hands: int = 0
     room: int = 0
 
@@ -50,11 +80,10 @@ class _Task:
 
 
 class _Run:
-    def __init__(self, stages: Stages) -> None:
-        earlier = zip(stages, itertools.accumulate(map(len, stages), initial=0), strict=False)
-        self.left = [_Task(calls, after) for stage, after in earlier for calls in stage][::-1]
+    def __init__(self, tasks: list[_Task]) -> None:
+        self.left = tasks[::-1]
         self.running, self.untraded = set[_Task](), set[_Task]()
-        self.ended, self.stopped = 0, False
+        self.ended, self.idle, self.stopped = 0, 0, False
         self.changed = threading.Condition(threading.Lock())
 
     @np.errstate(all="ignore")  # overflow and NaN are findings here, not faults
@@ -68,7 +97,7 @@ class _Run:
                 if self.stopped or not task:
                     return
                 task.hands, task.room = task.hands + 1, task.room - 1
-            task.call()
+            task.calls[task.made].make()
 
     def stop(self) -> None:
         with self.changed:
@@ -89,7 +118,9 @@ class _Run:
             elif roomy := [task for task in self.running if task.room]:
                 return min(roomy, key=lambda task: (task.hands, task.progress))
             else:
+                self.idle += 1
                 self.changed.wait()
+                self.idle -= 1
         self.changed.notify_all()
         return None
 
@@ -100,10 +131,8 @@ class _Run:
             self.untraded.discard(task)
             self.ended += 1
             return None
-        task.call, task.room = task.calls[task.made], 1
-        if isinstance(call := task.call, Divided):
-            task.call = functools.partial(call.work, call.new_turns())
-            task.room = max(1, call.parts // _PARTS_FOR_A_HAND)
+        task.room = task.calls[task.made].room
+        if self.idle and task.room > 1:
             self.changed.notify(task.room - 1)
         return task
 

@@ -10,7 +10,7 @@ from tensortap.ops.tensors import Array
 from tensortap.pipeline.execution import Execution, execute, model_outputs
 from tensortap.pipeline.executors import Executor, one_blas_thread
 from tensortap.pipeline.findings import R, StatisticsTap
-from tensortap.pipeline.lockstep import run_in_lockstep
+from tensortap.pipeline.lockstep import Lockstep
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.recording import Recording, Unrecordable, record
@@ -78,11 +78,9 @@ class _Replay(Generic[R]):
     ) -> None:
         self.plan, self._recording, self._tasks = plan, recording, tasks
         self._readout = Readout([tape for stage in recording.stages for tape in stage], tap)
-        self._stopwatch = Stopwatch()
-        self._stages = [
-            [[*map(self._stopwatch.timed, tape.calls)] for tape in stage]
-            for stage in recording.stages
-        ]
+        watch = self._stopwatch = Stopwatch()
+        stages = [[[*map(watch.timed, tape.calls)] for tape in stage] for stage in recording.stages]
+        self._lockstep = Lockstep(stages)
 
     def run(self, feeds: Mapping[str, Array], threads: int) -> Execution[R]:
         inputs, _, constant, computed = self._recording
@@ -90,7 +88,7 @@ class _Replay(Generic[R]):
             np.copyto(values, feeds[name])
         self._stopwatch.reset()
         with one_blas_thread():
-            run_in_lockstep(self._stages, threads)
+            self._lockstep.run(threads)
         findings = self._readout.findings()
         findings.seconds = self._stopwatch.by_layer()
         findings.update(constant)

@@ -8,7 +8,11 @@ from hypothesis import strategies as st
 
 from tensortap.ops.launches import Divided
 from tensortap.pipeline import lockstep
-from tensortap.pipeline.lockstep import run_in_lockstep
+from tensortap.pipeline.lockstep import Lockstep
+
+
+def run_in_lockstep(stages, threads):
+    Lockstep(stages).run(threads)
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -62,6 +66,19 @@ def test_idle_threads_join_a_divided_call_and_its_task_waits_for_them_all():
     run_in_lockstep([[task], [task]], 5)
     assert seen == [3, 6]
     assert [turns is given[0] for turns in given] == [True] * 3 + [False] * 3
+
+
+def test_every_call_of_every_run_has_fresh_turns():
+    seen = []
+
+    def loop(turns):
+        seen.append(turns.tolist())
+        turns += 1
+
+    repeated = Lockstep([[[Divided(loop, parts=1), Divided(loop, parts=2)]]])
+    repeated.run(1)
+    repeated.run(1)
+    assert seen == [[0, 0], [0, 0, 0]] * 2
 
 
 def test_a_failure_in_a_shared_call_starts_no_more():
