@@ -13,8 +13,6 @@ RATIOS = {
     "Script / ours": ("script", "ours"),
     "Ours / inference": ("ours", "inference"),
     "fp16 / fp32": ("fp16", "ours"),
-    "1 thread / 2": ("one thread", "ours"),
-    "Inference, 1 / 2": ("inference on one thread", "inference"),
     "Cluster / threads": ("cluster", "threads"),
 }
 
@@ -32,8 +30,7 @@ def the_script(runtime, feeds):
 def time_workload(model, feeds):
     exposed = session(model, threads=THREADS, optimise=True)
     plain = session(model, every_output=False, threads=THREADS, optimise=True)
-    plain_single = session(model, every_output=False, threads=1, optimise=True)
-    ours, single = Profiler(model, threads=THREADS), Profiler(model, threads=1)
+    ours = Profiler(model, threads=THREADS)
     half = Profiler(model, threads=THREADS, precision="fp16")
     with np.errstate(all="ignore"):
         seconds = interleaved(
@@ -42,8 +39,6 @@ def time_workload(model, feeds):
                 "script": lambda: the_script(exposed, feeds),
                 "inference": lambda: plain.run(None, feeds),
                 "fp16": lambda: half.run(feeds),
-                "one thread": lambda: single.run(feeds),
-                "inference on one thread": lambda: plain_single.run(None, feeds),
             },
             rounds=15,
         )
