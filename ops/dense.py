@@ -4,13 +4,14 @@ Filters are read where they lie. For BLAS, a patch would be copied for each tap,
 the patches once more. With few filters, as in a block, those copies cost more than the product.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tensortap.ops.compiled import called, compiled, inlined, readonly
+from tensortap.ops.compiled import called, compiled, compiled_brief, inlined, readonly
 from tensortap.ops.launches import Divided, Launch, launch
 from tensortap.ops.loops.products import TILE_FILTERS, multiply, multiply_one
 from tensortap.ops.loops.runs import copy_run
@@ -60,12 +61,10 @@ class _Convolution(Divided):
     def __init__(self, image: Array, window: Window, *banks: _Bank) -> None:
         layout = panel_layout(window, len(image))
         self.image, self.window, self.banks, self.panels = image, window, banks, layout.panels
-        filters = max(1, *(len(bank.w) for bank in banks))
-        groups = math.ceil(_ENOUGH_PARTS / layout.panels)
-        together = _FEWEST_FILTERS * math.ceil(filters / groups / _FEWEST_FILTERS)
-        # As addresses, since Numba would compile the loop again for each count of arrays.
-        table = np.array([[*(x.ctypes.data for x in bank), len(bank.w)] for bank in banks])
-        parts = layout.panels * math.ceil(filters / together)
+        together, parts = _cut(max([len(bank.w) for bank in banks]), layout.panels)
+        table = np.empty((len(banks), 4), np.int64)
+        for row, bank in enumerate(banks):
+            _enter(table, row, *bank)
         super().__init__(_convolve, image, table, together, *layout, parts=parts)
 
     def pooled_with(self, others: Sequence[Launch]) -> Divided | None:
@@ -80,6 +79,21 @@ class _Convolution(Divided):
     def _reads_as(self, other: "_Convolution") -> bool:
         is_same_view = self.image.__array_interface__ == other.image.__array_interface__
         return is_same_view and self.window == other.window
+
+
+@functools.lru_cache(maxsize=256)
+def _cut(filters: int, panels: int) -> tuple[int, int]:
+    """The filters in a part, and the count of parts."""
+    groups = math.ceil(_ENOUGH_PARTS / panels)
+    together = _FEWEST_FILTERS * max(1, math.ceil(filters / groups / _FEWEST_FILTERS))
+    return together, panels * math.ceil(filters / together)
+
+
+@compiled_brief
+def _enter(banks: Array, row: int, w: Array, bias: Array, out: Array) -> None:
+    """As addresses, since Numba would compile a loop again for each count of arrays."""
+    banks[row, 0], banks[row, 1] = w.ctypes.data, bias.ctypes.data
+    banks[row, 2], banks[row, 3] = out.ctypes.data, len(w)
 
 
 @compiled
