@@ -20,7 +20,11 @@ class Divided:
     """
 
     def __init__(self, loop: Callable[..., object], *arguments: object, parts: int) -> None:
-        self.work, self.parts = functools.partial(loop, *arguments), parts
+        self._loop, self._arguments, self.parts = loop, arguments, parts
+
+    def work(self, turns: Array) -> None:
+        """A method, so that whoever holds it keeps alive what a loop knows only by address."""
+        self._loop(*self._arguments, turns)
 
     def __call__(self) -> None:
         self.work(self.new_turns())

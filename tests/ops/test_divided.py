@@ -1,6 +1,7 @@
 """A divided call must give the same bits, whichever threads do which of its parts."""
 
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -80,6 +81,15 @@ def test_parts_that_another_thread_holds_are_left_to_it(case):
 def noted_convolution(x, w, b, **attributes):
     out, (call,) = deferred(lambda: conv(x, w, b, **attributes))
     return out, call
+
+
+def test_the_work_of_a_call_keeps_its_arrays_alive():
+    w = normal(8, 3, 3, 3)
+    work, watched = noted_convolution(normal(1, 3, 9, 9), w, None)[1].work, weakref.ref(w)
+    del w
+    assert watched() is not None
+    del work
+    assert watched() is None
 
 
 def test_blocks_of_filters_over_one_image_are_pooled():
