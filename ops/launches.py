@@ -20,11 +20,11 @@ class Divided:
     """
 
     def __init__(self, loop: Callable[..., object], *arguments: object, parts: int) -> None:
-        self._loop, self._arguments, self.parts = loop, arguments, parts
+        self.loop, self.arguments, self.parts = loop, arguments, parts
 
     def work(self, turns: Array) -> None:
         """A method, so that whoever holds it keeps alive what a loop knows only by address."""
-        self._loop(*self._arguments, turns)
+        self.loop(*self.arguments, turns)
 
     def __call__(self) -> None:
         self.work(self.new_turns())

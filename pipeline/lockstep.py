@@ -1,168 +1,78 @@
-"""Runs stages of tasks on threads. No task starts before all those of earlier stages have ended.
-
-A stage's tasks are about equal, but cores are not: a laptop has two kinds, and a virtual machine
-shares them. So a thread with no task joins another's call, if that is divided. Not all calls are,
-so a thread that is halfway through a long task, and ahead, also trades with the hindmost.
-"""
+"""Runs stages of tasks on threads. No task starts before all those of earlier stages have ended."""
 
 import functools
 import itertools
-import threading
-import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
+from tensortap.ops.compiled import kernel_clock
 from tensortap.ops.launches import Divided, Launch
+from tensortap.ops.loops.closures import closure
 from tensortap.ops.tensors import Array
+from tensortap.pipeline import rota
+from tensortap.pipeline.rota import NONE, OVER, Rota
 from tensortap.pipeline.threaded import work_together
 
 Stages = Sequence[Sequence[Sequence[Launch]]]  # a task is calls, to be made in order
 
-_FEWEST_SECONDS = 0.02  # to get halfway; a briefer task gains less than two cold caches cost
+_SECONDS_TO_TRADE = 0.02  # to get halfway; a briefer task gains less than two cold caches cost
 _PARTS_FOR_A_HAND = 2
 
 
 class Lockstep:
-    """All that can be is made ready once, since Python between two kernels finds cold caches."""
+    """Divided calls become closures, which threads make one after another with no Python."""
 
     def __init__(self, stages: Stages) -> None:
-        calls = (call for stage in stages for task in stage for call in task)
-        sizes = [call.new_turns().size for call in calls if isinstance(call, Divided)]
-        self._counters = np.zeros(sum(sizes), np.int64)
-        turns = iter(np.split(self._counters, [*itertools.accumulate(sizes)]))
-        earlier = zip(stages, itertools.accumulate(map(len, stages), initial=0), strict=False)
-        self._tasks = [
-            ([_ready(call, turns) for call in task], after)
-            for stage, after in earlier
-            for task in stage
-        ]
+        tasks = [task for stage in stages for task in stage]
+        self._launches = [call for task in tasks for call in task]
+        self._tasks = _task_table(stages)
+        self._calls = np.zeros(len(self._launches), rota.CALL)
+        self._calls["task"] = np.repeat(np.arange(len(tasks)), [*map(len, tasks)])
+        self._calls["room"] = 1
+        divided = {n: call for n, call in enumerate(self._launches) if isinstance(call, Divided)}
+        sizes = [call.new_turns().size for call in divided.values()]
+        self._turns, self._closures = np.zeros(sum(sizes), np.int64), list[Array]()
+        all_turns = np.split(self._turns, [*itertools.accumulate(sizes)])
+        for (number, call), turns in zip(divided.items(), all_turns, strict=False):
+            self._divide(number, call, turns)
 
-    def run(self, threads: int) -> None:
-        """The caller is one of the threads. No call is running when this returns or raises."""
-        self._counters.fill(0)
-        run = _Run([_Task(*task) for task in self._tasks])
-        work_together(run.work, run.stop, threads)
+    def run(self, threads: int) -> Array:
+        """Returns each call's seconds, summed over its threads.
 
+        The caller is one of the threads. No call is running when this returns or raises.
+        """
+        self._turns.fill(0)
+        run = Rota(np.zeros(rota.BOARD, np.int64), self._tasks.copy(), self._calls.copy())
+        work_together(lambda: self._work(run), lambda: _stop(run), threads)
+        return run.calls["seconds"]
 
-class _Call(NamedTuple):
-    """It has `room` for so many threads."""
-
-    make: Launch
-    room: int
-
-
-def _ready(call: Launch, turns: Iterator[Array]) -> _Call:
-    if not isinstance(call, Divided):
-        return _Call(call, 1)
-    return _Call(functools.partial(call.work, next(turns)), call.parts // _PARTS_FOR_A_HAND or 1)
-
-
-@dataclass(slots=True, eq=False)
-class _Task:
-    """`after` tasks must end first. `offered` is one whose thread waits to take this instead.
-
-    So many `hands` are in its current call, which has `room` for so many more.
-    """
-
-    calls: Sequence[_Call]
-    after: int
-    made: int = 0
-    offered: "_Task | None" = None
-    hands: int = 0
-    room: int = 0
-
-    @property
-    def progress(self) -> float:
-        return self.made / max(1, len(self.calls))
-
-
-class _Run:
-    def __init__(self, tasks: list[_Task]) -> None:
-        self.left = tasks[::-1]
-        self.running, self.untraded = set[_Task](), set[_Task]()
-        self.ended, self.idle, self.stopped = 0, 0, False
-        self.changed = threading.Condition(threading.Lock())
+    def _divide(self, number: int, call: Divided, turns: Array) -> None:
+        self._launches[number] = functools.partial(call.work, turns)
+        self._closures.append(closure(call.loop, *call.arguments, turns))
+        self._calls["closure"][number] = self._closures[-1].ctypes.data
+        self._calls["room"][number] = call.parts // _PARTS_FOR_A_HAND or 1
 
     @np.errstate(all="ignore")  # overflow and NaN are findings here, not faults
-    def work(self) -> None:
-        task, began = None, 0.0
-        while True:
-            with self.changed:
-                task = task and self._leave_call(task, time.perf_counter() - began)
-                if not task:
-                    task, began = self._find_task(), time.perf_counter()
-                if self.stopped or not task:
-                    return
-                task.hands, task.room = task.hands + 1, task.room - 1
-            task.calls[task.made].make()
+    def _work(self, run: Rota) -> None:
+        number, seconds = NONE, 0.0
+        while (number := rota.work(*run, number, seconds)) != OVER:
+            if number != NONE:
+                start = kernel_clock()
+                self._launches[number]()
+                seconds = kernel_clock() - start
 
-    def stop(self) -> None:
-        with self.changed:
-            self.stopped = True
-            self.changed.notify_all()
 
-    def _find_task(self) -> _Task | None:
-        """Whoever ends a stage starts the next at once, and wakes the others if it has more."""
-        while not self.stopped and (self.left or self.running):
-            if self._may_start():
-                task = self.left.pop()
-                self.running.add(task)
-                self.untraded.add(task)
-                if self._may_start():
-                    self.changed.notify_all()
-                if self._open_call(task):
-                    return task
-            elif roomy := [task for task in self.running if task.room]:
-                return min(roomy, key=lambda task: (task.hands, task.progress))
-            else:
-                self.idle += 1
-                self.changed.wait()
-                self.idle -= 1
-        self.changed.notify_all()
-        return None
+def _task_table(stages: Stages) -> Array:
+    lengths = np.array([len(task) for stage in stages for task in stage], np.int64)
+    widths = np.array([*map(len, stages)], np.int64)
+    tasks = np.zeros(len(lengths), rota.TASK)
+    tasks["stop"] = lengths.cumsum()
+    tasks["first"] = tasks["call"] = tasks["stop"] - lengths
+    tasks["after"] = np.repeat(widths.cumsum() - widths, widths)
+    tasks["offered"], tasks["seconds_to_trade"] = NONE, _SECONDS_TO_TRADE
+    return tasks
 
-    def _open_call(self, task: _Task) -> _Task | None:
-        """None if the task has no more."""
-        if task.made == len(task.calls):
-            self.running.remove(task)
-            self.untraded.discard(task)
-            self.ended += 1
-            return None
-        task.room = task.calls[task.made].room
-        if self.idle and task.room > 1:
-            self.changed.notify(task.room - 1)
-        return task
 
-    def _leave_call(self, task: _Task, seconds: float) -> _Task | None:
-        """No part is left for a newcomer. The last thread to leave goes on with the task."""
-        task.hands, task.room = task.hands - 1, 0
-        if task.hands:
-            return None
-        task.made += 1
-        if task.offered:
-            task = self._accept(task, task.offered)
-        elif task.made == len(task.calls) // 2 and task in self.untraded:
-            task = self._offer(task, seconds)
-        return None if self.stopped else self._open_call(task)
-
-    def _may_start(self) -> bool:
-        return bool(self.left) and self.left[-1].after <= self.ended
-
-    def _offer(self, task: _Task, seconds: float) -> _Task:
-        """Tasks that still wait for a thread even things out by themselves."""
-        hindmost = min(self.untraded, key=lambda other: other.progress)
-        is_ahead = hindmost.progress < task.progress
-        if seconds < _FEWEST_SECONDS or not is_ahead or self._may_start():
-            return task
-        self.untraded -= {task, hindmost}
-        hindmost.offered = task
-        self.changed.wait_for(lambda: self.stopped or not hindmost.offered)
-        return hindmost
-
-    def _accept(self, task: _Task, offered: _Task) -> _Task:
-        task.offered = None
-        self.changed.notify_all()
-        return offered
+def _stop(run: Rota) -> None:
+    run.board[rota.STOPPED] = True

@@ -6,7 +6,9 @@ from typing import Any, Generic
 
 import numpy as np
 
+from tensortap.ops.loops import posix
 from tensortap.ops.tensors import Array
+from tensortap.pipeline.accounts import Accounts
 from tensortap.pipeline.execution import Execution, execute, model_outputs
 from tensortap.pipeline.executors import Executor, one_blas_thread
 from tensortap.pipeline.findings import R, StatisticsTap
@@ -15,7 +17,6 @@ from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.recording import Recording, Unrecordable, record
 from tensortap.pipeline.sources import fit_the_cache
-from tensortap.pipeline.stopwatch import Stopwatch
 from tensortap.pipeline.tapes import Readout
 
 _MOST_BYTES = 256 << 20  # of tensors, which a recording holds between runs
@@ -32,7 +33,7 @@ class Replayer(Generic[R]):
 
     def execute(self, plan: Plan, feeds: Mapping[str, Array], executor: Executor) -> Execution[R]:
         """A recording serves one caller at a time. The others run the graph meanwhile."""
-        if not executor.is_remote() and self._busy.acquire(blocking=False):
+        if posix.IS_AVAILABLE and not executor.is_remote() and self._busy.acquire(blocking=False):
             try:
                 if replay := self._replay_of(plan, feeds):
                     return replay.run(feeds, executor.thread_count())
@@ -77,19 +78,19 @@ class _Replay(Generic[R]):
         self, plan: Plan, recording: Recording[R], tap: StatisticsTap[R], tasks: int
     ) -> None:
         self.plan, self._recording, self._tasks = plan, recording, tasks
-        self._readout = Readout([tape for stage in recording.stages for tape in stage], tap)
-        watch = self._stopwatch = Stopwatch()
-        stages = [[[*map(watch.timed, tape.calls)] for tape in stage] for stage in recording.stages]
+        tapes = [tape for stage in recording.stages for tape in stage]
+        self._readout = Readout(tapes, tap)
+        self._accounts = Accounts([call for tape in tapes for call in tape.calls])
+        stages = [[[call.launch for call in t.calls] for t in stage] for stage in recording.stages]
         self._lockstep = Lockstep(stages)
 
     def run(self, feeds: Mapping[str, Array], threads: int) -> Execution[R]:
         inputs, _, constant, computed = self._recording
         for name, values in inputs.items():
             np.copyto(values, feeds[name])
-        self._stopwatch.reset()
         with one_blas_thread():
-            self._lockstep.run(threads)
+            seconds = self._lockstep.run(threads)
         findings = self._readout.findings()
-        findings.seconds = self._stopwatch.by_layer()
+        findings.seconds = self._accounts.by_layer(seconds)
         findings.update(constant)
         return Execution(findings, [model_outputs(self.plan, feeds, computed)], self._tasks)

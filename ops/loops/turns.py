@@ -4,12 +4,8 @@ Each walks over all the parts, and does those that it can take. `turns` has a co
 which is odd while a thread holds it, and then one of the parts that have ended.
 """
 
-from typing import Any
-
-from numba import types
-
 from tensortap.ops.compiled import inlined_strictly
-from tensortap.ops.loops.intrinsics import Call, primitive
+from tensortap.ops.loops.atomics import count_up, count_up_from
 from tensortap.ops.loops.vectors import address
 from tensortap.ops.tensors import Array
 
@@ -17,30 +13,17 @@ from tensortap.ops.tensors import Array
 @inlined_strictly
 def take(turns: Array, part: int, turn: int) -> bool:
     """False if another thread has had this turn at the part, or has yet to end an earlier one."""
-    return bool(_count_up_from(address(turns, part), 2 * turn))
+    return bool(count_up_from(address(turns, part), 2 * turn))
 
 
 @inlined_strictly
 def end_turn(turns: Array, part: int) -> None:
     """The caller must go on to try the next turn, which the others may have passed by."""
-    _count_up(address(turns, part))
+    count_up(address(turns, part))
 
 
 @inlined_strictly
 def end_part(turns: Array) -> bool:
     """True for the last part to end. Its thread sees what all the others wrote."""
     parts = len(turns) - 1
-    return bool(_count_up(address(turns, parts)) == parts - 1)
-
-
-@primitive(lambda _, counter: types.int64)
-def _count_up(call: Call, counter: Any) -> Any:
-    """Returns the count before."""
-    return call.builder.atomic_rmw("add", counter, call.result(1), "seq_cst")
-
-
-@primitive(lambda _, counter, count: types.boolean)
-def _count_up_from(call: Call, counter: Any, count: Any) -> Any:
-    """Only if it stands at `count`. Returns whether it did."""
-    following = call.builder.add(count, count.type(1))
-    return call.builder.extract_value(call.builder.cmpxchg(counter, count, following, "seq_cst"), 1)
+    return bool(count_up(address(turns, parts)) == parts - 1)
