@@ -1,4 +1,4 @@
-"""Convolution and transposed convolution, split over samples and over output channels.
+"""Convolution and transposed convolution, split mainly over samples and over output channels.
 
 For a block of channels the rule replaces `group`, the number of groups, with a table: for each
 group that the block touches, the span of that group's filters which it computes.
@@ -14,7 +14,6 @@ import numpy as np
 from tensortap.ops import windows
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import contiguous, empty
-from tensortap.ops.compiled import readonly
 from tensortap.ops.dense import convolve_dense
 from tensortap.ops.depthwise import convolve_planes
 from tensortap.ops.launches import launch
@@ -136,12 +135,29 @@ def _conv_transpose_blocks(
     w: TensorType,
     b: TensorType | None = None,
     group: Array | None = None,
+    *,
+    dilations: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
     **_: object,
 ) -> Needs | None:
-    if block.cuts_from(2):
-        return None
+    """Rows can be cut where each input row makes its own, as it does in most upsampling."""
     inputs, spans = _touched_groups(block, x, group)
+    if block.cuts_from(2):
+        taps, (start, stop) = w.shape[2], block.spans[2]
+        is_plain = _first(strides, 1) == taps and _first(dilations, 1) == 1
+        is_uncropped = not (output_shape or _first(pads, 0) or _first(output_padding, 0))
+        is_whole = block.extent[2] == taps * x.shape[2] and not block.cuts_from(3)
+        if not (is_plain and is_uncropped and is_whole) or start % taps or stop % taps:
+            return None
+        inputs = inputs.along(2, (start // taps, stop // taps))
     return inputs, Block.whole(w.shape).along(0, inputs.spans[1]), channels(block, b), spans
+
+
+def _first(values: Ints, default: int) -> int:
+    return values[0] if values else default
 
 
 @op("ConvTranspose", blocks=_conv_transpose_blocks, settings=("group",))
@@ -166,7 +182,7 @@ def conv_transpose(
     if x.shape[1] != len(w) or len(w) % len(spans):
         raise ValueError(_mismatch(x.shape, w.shape, len(spans)))
     out = empty((len(x), int(np.diff(spans).sum()), *(axis.length for axis in window)), x.dtype)
-    images, planes, volume = _flat(readonly(x)), _flat(out), windows.as_volume(window)
+    images, planes, volume = _flat(x), _flat(out), windows.as_volume(window)
     planes[...] = 0 if b is None else b.reshape(-1, 1)
     for inputs, outputs, filters in _groups(spans, len(w) // len(spans)):
         chosen = w[inputs, filters]

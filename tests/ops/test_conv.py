@@ -42,8 +42,34 @@ def test_conv_transpose(case, blocks, extend):
     extra = [(stride - 1) * extend for stride in window["strides"]]
     w = normal(group * inputs, filters, *kernel)
     window |= {"group": group, "output_padding": extra}
-    splits = len(x) * group * filters > 1
+    splits = len(x) * group * filters > 1 or None  # rows may be cut too
     check_op("ConvTranspose", x, w, bias, blocks=[blocks], splits=splits, **window)
+
+
+@pytest.mark.parametrize(
+    ("image", "kernel", "window", "splits"),
+    [
+        ((6, 5), (2, 2), {"strides": [2, 2]}, True),
+        ((6, 5), (2, 3), {"strides": [2, 1], "pads": [0, 1, 0, 1]}, True),
+        ((6, 5), (3, 3), {"strides": [3, 2], "auto_pad": "SAME_UPPER"}, True),
+        ((8,), (4,), {"strides": [4]}, True),
+        ((4, 3, 3), (1, 2, 2), {}, True),
+        ((5, 5), (2, 2), {"strides": [2, 2]}, False),  # the cut would fall inside an input row
+        ((6, 5), (4, 2), {"strides": [2, 2], "pads": [1, 0, 1, 0]}, False),
+        (
+            (6, 5),
+            (2, 2),
+            {"strides": [2, 2], "pads": [1, 0, 0, 0], "output_padding": [1, 0]},
+            False,
+        ),
+        ((6, 5), (2, 2), {"strides": [2, 2], "pads": [0, 0, 4, 0]}, False),
+        ((6, 5), (2, 2), {"strides": [2, 2], "dilations": [2, 1], "pads": [0, 0, 1, 0]}, False),
+        ((6, 5), (2, 2), {"strides": [2, 2], "output_shape": [12, 10]}, False),
+    ],
+)
+def test_upsampling_to_one_channel_is_cut_into_rows(image, kernel, window, splits):
+    x, w = normal(1, 3, *image), normal(3, 1, *kernel)
+    check_op("ConvTranspose", x, w, normal(1), blocks=[7, 3, 2], splits=splits, **window)
 
 
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
