@@ -14,7 +14,7 @@ import numpy as np
 from tensortap.ops.compiled import called, compiled, compiled_brief, inlined, readonly
 from tensortap.ops.launches import Divided, Launch, launch
 from tensortap.ops.loops.products import TILE_FILTERS, multiply, multiply_one
-from tensortap.ops.loops.runs import copy_run
+from tensortap.ops.loops.runs import copy_run, run_inside
 from tensortap.ops.loops.scratch import aligned_empty
 from tensortap.ops.loops.turns import end_turn, take
 from tensortap.ops.loops.vectors import (
@@ -181,8 +181,7 @@ def _locate(
     for line in range(len(lines)):
         d, h = slab * window[0, 2] + lines[line, 0], row * window[1, 2] + lines[line, 1]
         shift = column * stride + lines[line, 2]
-        first = max(0, -(shift // stride))
-        stop = min(columns, (width - 1 - shift) // stride + 1)
+        first, stop = run_inside(shift, stride, columns, width)
         inside = 0 <= d < depth and 0 <= h < height and first < stop
         spans[line, 0], spans[line, 1] = (first, stop) if inside else (0, 0)
         spans[line, 2] = (d * height + h) * width + first * stride + shift

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensortap.ops.buffers import empty
 from tensortap.ops.compiled import compiled
+from tensortap.ops.loops.runs import run_inside
 from tensortap.ops.tensors import Array
 from tensortap.ops.windows import Window, as_table
 
@@ -47,8 +48,7 @@ def _lines(table: Array, first_row: int, stop_row: int) -> Array:
     lines = np.zeros((taps_d * taps_h * taps_w, stop_row - first_row, 3), np.uint64)
     for tap in range(len(lines)):
         shift = tap % taps_w * dilation_w - before_w
-        first = max(0, -(shift // stride_w))
-        stop = min(columns, (width - 1 - shift) // stride_w + 1)
+        first, stop = run_inside(shift, stride_w, columns, width)
         for row in range(first_row, stop_row):
             d = row // rows * stride_d + tap // taps_w // taps_h * dilation_d - before_d
             h = row % rows * stride_h + tap // taps_w % taps_h * dilation_h - before_h

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensortap.ops.compiled import compiled, inlined, readonly
+from tensortap.ops.compiled import called, compiled, inlined, readonly
 from tensortap.ops.launches import Divided, launch
 from tensortap.ops.loops import scalars
 from tensortap.ops.loops.runs import copy_run
@@ -36,6 +36,7 @@ from tensortap.ops.loops.vectors import (
     greater,
     lesser,
     load,
+    pointer,
     store,
     through_fp16,
     ticks,
@@ -45,6 +46,7 @@ from tensortap.ops.tensors import FLOAT32, Array
 MOST_INPUTS, MOST_OUTPUTS = 4, 3  # fixed, so that the loop is compiled once
 
 _PITCH = STRIP + 5 * CACHE_LINE  # room for overrun, and registers start in different cache sets
+_OUTPUTS = 1 + MOST_INPUTS  # the number of the first, among the arrays
 _TIMED_STRIPS = 8  # one in so many
 _NO_INPUT, _NO_OUTPUT = readonly(np.empty(0, FLOAT32)), np.empty(0, FLOAT32)
 
@@ -124,6 +126,7 @@ def _run(
     # A register whose strip is one value throughout holds one vector of it, and has the mask 0.
     masks = np.zeros(register_count, np.int64)
     registers, length = aligned_empty((register_count + 1) * _PITCH, FLOAT32), part_length(size)
+    places = _places(arrays, outputs)
     for part in range(len(part_sums)):
         if not take(turns, part, 0):
             continue
@@ -131,35 +134,58 @@ def _run(
         rows, spent = address(part_sums, part * sums.size), address(part_ticks, part * shares.size)
         for account in range(len(shares)):
             spent[account] = 0
-        for start in range(first, stop, STRIP):
-            rises = address(registers, register_count * _PITCH)
-            count, timed = min(STRIP, stop - start), start % (_TIMED_STRIPS * STRIP) == 0
-            for at in range(len(instructions)):
-                row = address(instructions, at * instructions.shape[1])
-                opcode, account, target, a, b = row[0], row[1], row[2], row[3], row[4]
-                began, x = ticks() if timed else 0, address(registers, a * _PITCH)
-                if opcode == Opcode.FETCH:
-                    source, out = address(arrays[a], b), address(registers, target * _PITCH)
-                    masks[target] = _fetch(source, row[5], row[6], start, count, out)
-                elif opcode == Opcode.STORE:
-                    copy_run(x, 1, count, address(outputs[target], start))
-                elif opcode == Opcode.SCAN:
-                    if b < len(arrays):
-                        upcoming = address(arrays[b], start + STRIP)
-                    else:
-                        upcoming = address(outputs[b - len(arrays)], start + STRIP)
-                    found = address(rows, target * SUMS)
-                    scan_strip(x, count, start == first, True, rises, found, upcoming)
-                else:
-                    y, out = address(registers, b * _PITCH), address(registers, target * _PITCH)
-                    _compute(opcode, (x, masks[a], y, masks[b], count, out))
-                    masks[target] = -1
-                if timed:
-                    spent[account] += max(ticks() - began, 1)
+        _run_part(instructions, places, registers, masks, first, stop, rows, spent)
         for scan in range(len(sums)):
             finish(address(rows, scan * SUMS), stop - first)
         if end_part(turns):
             _add_up(part_sums, part_ticks, sums, shares)
+
+
+@inlined
+def _places(arrays: tuple[Array, ...], outputs: tuple[Array, ...]) -> Array:
+    """Their addresses. To pick an array from a tuple, Numba counts references to it."""
+    places = np.empty(len(arrays) + len(outputs), np.int64)
+    for number, array in enumerate(arrays):
+        places[number] = array.ctypes.data
+    for number, output in enumerate(outputs, len(arrays)):
+        places[number] = output.ctypes.data
+    return places
+
+
+@called
+def _run_part(
+    instructions: Array,
+    places: Array,
+    registers: Array,
+    masks: Array,
+    first: int,
+    stop: int,
+    sums: Pointer,
+    spent: Pointer,
+) -> None:
+    """One more register than there are masks is the scans' scratch."""
+    rises = address(registers, len(masks) * _PITCH)
+    for start in range(first, stop, STRIP):
+        count, timed = min(STRIP, stop - start), start % (_TIMED_STRIPS * STRIP) == 0
+        for at in range(len(instructions)):
+            row = address(instructions, at * instructions.shape[1])
+            opcode, account, target, a, b = row[0], row[1], row[2], row[3], row[4]
+            began, x = ticks() if timed else 0, address(registers, a * _PITCH)
+            if opcode == Opcode.FETCH:
+                source, out = address(pointer(places[a], x), b), address(registers, target * _PITCH)
+                masks[target] = _fetch(source, row[5], row[6], start, count, out)
+            elif opcode == Opcode.STORE:
+                copy_run(x, 1, count, address(pointer(places[_OUTPUTS + target], x), start))
+            elif opcode == Opcode.SCAN:
+                upcoming = address(pointer(places[b], x), start + STRIP)
+                found = address(sums, target * SUMS)
+                scan_strip(x, count, start == first, True, rises, found, upcoming)
+            else:
+                y, out = address(registers, b * _PITCH), address(registers, target * _PITCH)
+                _compute(opcode, (x, masks[a], y, masks[b], count, out))
+                masks[target] = -1
+            if timed:
+                spent[account] += max(ticks() - began, 1)
 
 
 @inlined

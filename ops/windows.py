@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensortap.ops.loops.runs import run_inside
 from tensortap.ops.tensors import Array, Shape
 
 Ints = Sequence[int] | None
@@ -93,8 +94,7 @@ def tap_slices(window: Window) -> Iterator[tuple[tuple[slice, ...], tuple[slice,
     for axis in window:
         pairs = []
         for shift in range(-axis.before, axis.reach - axis.before, axis.dilation):
-            first = max(0, -(shift // axis.stride))
-            stop = min(axis.positions, (axis.length - 1 - shift) // axis.stride + 1)
+            first, stop = run_inside(shift, axis.stride, axis.positions, axis.length)
             if first < stop:
                 start, end = (p * axis.stride + shift for p in (first, stop - 1))
                 pairs.append((slice(first, stop), slice(start, end + 1, axis.stride)))

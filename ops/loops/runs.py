@@ -1,6 +1,6 @@
-"""Copies of short runs. The checks before a loop that Numba has vectorised would outweigh them."""
+"""Short runs of values. The checks before a loop that Numba has vectorised would outweigh them."""
 
-from tensortap.ops.compiled import inlined
+from tensortap.ops.compiled import inlined, shared
 from tensortap.ops.loops.vectors import (
     LANES,
     PAIR,
@@ -9,6 +9,12 @@ from tensortap.ops.loops.vectors import (
     load,
     store,
 )
+
+
+@shared
+def run_inside(shift: int, stride: int, count: int, length: int) -> tuple[int, int]:
+    """The span of those i below `count` for which `shift + i * stride` is an index of `length`."""
+    return max(0, -(shift // stride)), min(count, (length - 1 - shift) // stride + 1)
 
 
 @inlined
