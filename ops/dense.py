@@ -136,36 +136,35 @@ def _convolve(
                     for k in range(terms[2] if tiled < count else 0):
                         patch[k] = patches[offsets[k] + tiled]
                     is_copied = True
-                for bank in range(len(banks)):
-                    w = address(pointer(banks[bank, 0], image), first * taps), inputs * taps
-                    out = address(pointer(banks[bank, 2], image), position), positions
-                    filters = group * together, min((group + 1) * together, banks[bank, 3])
-                    bias = pointer(banks[bank, 1], image)
-                    _add_pass(filters, w, terms, tiled, count, patch, bias, first == 0, out)
+                filters = group * together, (group + 1) * together
+                places = (first * taps, inputs * taps), (position, positions)
+                _add_to_banks(banks, filters, places, terms, tiled, count, patch)
                 end_turn(turns, panel * groups + group)
         position += count
 
 
 @inlined
-def _add_pass(
+def _add_to_banks(
+    banks: Array,
     filters: tuple[int, int],
-    w: tuple[Pointer, int],
+    places: tuple[tuple[int, int], tuple[int, int]],
     terms: tuple[Pointer, Pointer, int],
     tiled: int,
     columns: int,
     last_patch: Pointer,
-    bias: Pointer,
-    is_first: bool,
-    out: tuple[Pointer, int],
 ) -> None:
-    """`w` and `out` are the first filter's row, and the distance to the next."""
-    for top in range(filters[0], filters[1], TILE_FILTERS):
-        height, biases = min(TILE_FILTERS, filters[1] - top), address(bias, top)
-        weights = address(w[0], top * w[1]), w[1], height
-        sums = address(out[0], top * out[1]), out[1], height
-        multiply(weights, terms, tiled, biases, is_first, sums)
-        if tiled < columns:
-            multiply_one(weights, last_patch, terms[2], biases, is_first, sums, tiled)
+    """`places` say where the pass starts in a row of filters and of results, and a row's length."""
+    (term, w_pitch), (position, out_pitch) = places
+    for bank in range(len(banks)):
+        w, bias = pointer(banks[bank, 0], last_patch), pointer(banks[bank, 1], last_patch)
+        out, stop = pointer(banks[bank, 2], last_patch), min(filters[1], banks[bank, 3])
+        for top in range(filters[0], stop, TILE_FILTERS):
+            height, biases = min(TILE_FILTERS, stop - top), address(bias, top)
+            weights = address(w, top * w_pitch + term), w_pitch, height
+            sums = address(out, top * out_pitch + position), out_pitch, height
+            multiply(weights, terms, tiled, biases, term == 0, sums)
+            if tiled < columns:
+                multiply_one(weights, last_patch, terms[2], biases, term == 0, sums, tiled)
 
 
 @inlined
