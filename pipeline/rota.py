@@ -12,7 +12,7 @@ import numpy as np
 from tensortap.ops.compiled import compiled, inlined
 from tensortap.ops.loops.atomics import count_of, count_up, count_up_from
 from tensortap.ops.loops.closures import invoke
-from tensortap.ops.loops.posix import give_way, sleep_microseconds, thread_seconds
+from tensortap.ops.loops.posix import give_way, sleep_microseconds, thread_seconds, wall_seconds
 from tensortap.ops.loops.vectors import address
 from tensortap.ops.tensors import Array
 
@@ -30,7 +30,7 @@ TASK = np.dtype(
 LOCK, NEWS, STARTED, ENDED, STOPPED, BOARD = range(6)
 
 _SECONDS_FROM_PYTHON = 0.1  # which alone can see Ctrl-C
-_YIELDS, _NAPS, _NAP_MICROSECONDS = 2000, 500, 100  # waking from a nap takes as long as a call
+_SECONDS_AWAKE, _NAP_MICROSECONDS = 1e-3, 100  # waking from a nap takes as long as a brief call
 
 
 class Rota(NamedTuple):
@@ -43,22 +43,24 @@ class Rota(NamedTuple):
 def work(board: Array, tasks: Array, calls: Array, made: int, seconds: float) -> int:
     """Makes calls up to one that is Python's, which must come back as `made`, with its `seconds`.
 
-    Returns that call, or NONE after a long wait, or OVER.
+    Returns that call, or OVER, or NONE if it is time for Python to look up from a wait.
     """
-    rota, deadline = Rota(board, tasks, calls), thread_seconds() + _SECONDS_FROM_PYTHON
+    rota, deadline = Rota(board, tasks, calls), wall_seconds() + _SECONDS_FROM_PYTHON
     while True:
         _lock(board)
-        following, news = _following(rota, made, seconds), board[NEWS]
+        number, news = _following(rota, made, seconds), board[NEWS]
         count_up(address(board, LOCK))
-        made = following
-        if made == OVER or (made == NONE and not _wait(board, news)):
-            return made
-        if made != NONE:
+        if number == OVER or wall_seconds() > deadline:
+            return number
+        if number == NONE:
+            _wait(board, news, deadline)
+        elif calls[number].closure:
             began = thread_seconds()
-            if not calls[made].closure or began > deadline:
-                return made
-            invoke(calls[made].closure)
+            invoke(calls[number].closure)
             seconds = thread_seconds() - began
+        else:
+            return number
+        made = number
 
 
 @inlined
@@ -69,16 +71,16 @@ def _lock(board: Array) -> None:
 
 
 @inlined
-def _wait(board: Array, news: int) -> bool:
-    """False if there is still no news."""
-    for attempt in range(_YIELDS + _NAPS):
-        if count_of(address(board, NEWS)) != news or count_of(address(board, STOPPED)):
-            return True
-        if attempt < _YIELDS:
+def _wait(board: Array, news: int, deadline: float) -> None:
+    now = began = wall_seconds()
+    while now < deadline and count_of(address(board, NEWS)) == news:
+        if count_of(address(board, STOPPED)):
+            return
+        if now < began + _SECONDS_AWAKE:
             give_way()
         else:
             sleep_microseconds(_NAP_MICROSECONDS)
-    return False
+        now = wall_seconds()
 
 
 @inlined

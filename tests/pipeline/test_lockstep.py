@@ -128,16 +128,23 @@ def test_a_failure_in_a_shared_call_starts_no_more():
     assert not later
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_an_interrupt_ends_a_long_run_of_compiled_calls(threads):
-    count = counter()
-    long = Lockstep([[[Divided(burn, 0.01, count, parts=1)] * 3000]])
+@pytest.mark.parametrize("caller_is_idle", [False, True])
+def test_an_interrupt_ends_a_long_run_of_compiled_calls(caller_is_idle):
+    count, together = counter(), threading.Barrier(2, timeout=60)
+
+    def start():
+        """Whichever thread ends this stage goes on to make every later call."""
+        together.wait()
+        is_caller = threading.current_thread() is threading.main_thread()
+        if is_caller != caller_is_idle:
+            time.sleep(0.05)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
+
+    long = Lockstep([[[start], [start]], *[[[Divided(burn, 0.01, count, parts=1)]]] * 3000])
     before = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
     try:
-        Lockstep([[[tuple]]]).run(1)  # so that the signal does not find the compiler
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
         with pytest.raises(KeyboardInterrupt):
-            long.run(threads)
+            long.run(2)
     finally:
         signal.signal(signal.SIGVTALRM, before)
     assert count < 3000
