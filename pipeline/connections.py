@@ -66,8 +66,16 @@ def cluster_at(address: str) -> Cluster:
     owned = ExitStack()
     # Dask would log tracebacks for a lost scheduler, which `Cluster` reports in a line.
     owned.enter_context(silence_logging_cmgr(logging.CRITICAL))
-    owned.callback(client.close)
+    owned.callback(_disconnect, client)
     return Cluster(client, owned)
+
+
+def _disconnect(client: distributed.Client) -> None:
+    """Closing raises what an attempt to reconnect met, which would hide the run's own outcome."""
+    try:
+        client.close()
+    except Exception:
+        client.status = "closed"  # or it would raise again when it is collected
 
 
 def _security(address: str) -> distributed.Security:

@@ -29,6 +29,18 @@ from tests.support.services import ComposeCluster, browser, fetched, kill, runni
 
 _PLOTTED_NAMES = """[...Bokeh.documents[0]._all_models.values()]
     .flatMap(model => [...(model.data?.name ?? model.data?.get?.("name") ?? [])]).join()"""
+_FAILING_RECONNECTION = """
+import distributed
+
+async def fail(timeout):
+    raise ValueError("IOStream is not idle")
+
+async def reconnect(client, original=distributed.Client._reconnect):
+    client._ensure_connected = fail
+    await original(client)
+
+distributed.Client._reconnect = reconnect
+"""
 
 
 @pytest.fixture(scope="module")
@@ -274,6 +286,16 @@ def test_a_lost_scheduler_is_named_before_the_client_has_noticed(monkeypatch):
             eventually(lambda: client.scheduler_comm is None)
             with pytest.raises(tensortap.RunFailed, match="scheduler was lost"):
                 Cluster(client).on_workers(os.getpid)
+
+
+def test_a_lost_scheduler_is_named_however_the_reconnection_fails(job, tmp_path):
+    """Over TLS a dying scheduler can cause a ValueError, but only now and then."""
+    (fault := tmp_path / "fault.py").write_text(_FAILING_RECONNECTION)
+    with ComposeCluster() as cluster:
+        flags = ["--scheduler", cluster.start(workers=1).address, "--plugin", fault]
+        with held(job, tmp_path / "lost", *flags) as process:
+            kill(cluster.scheduler)
+            assert_failed(ended(process), "scheduler was lost")
 
 
 def test_a_local_dashboard_stays_open_on_loopback(job, uninterrupted, tmp_path):
