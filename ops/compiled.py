@@ -25,12 +25,12 @@ _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 class _CompilingNote(event.Listener):
     """Says, once, why a run is slow. Numba sends no event for what it loads from its cache."""
 
-    said = False
+    said, advice = False, "Later runs find them cached."
 
     def on_start(self, started: event.Event) -> None:
         if not self.said and started.data["dispatcher"].__module__.startswith("tensortap."):
             self.said = True
-            logging.getLogger(__name__).info("Compiling kernels. Later runs find them cached.")
+            logging.getLogger(__name__).info(f"Compiling kernels. {self.advice}")
 
     def on_end(self, ended: event.Event) -> None:
         pass
@@ -72,10 +72,14 @@ _PART = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _INLINED = _PART | {"forceinline": True}
 
 
-def _compile(loop: Loop, *fastmath: str, **options: Any) -> Loop:
+def _compile(loop: Loop, *fastmath: str, cache: bool = False, **options: Any) -> Loop:
     loop.__qualname__ += f"_{_SHARED_CODE}"  # which names its files in the cache
-    compiler = numba.njit(error_model="numpy", fastmath={*fastmath}, **options)
-    return cast("Loop", compiler(loop))
+    options |= {"error_model": "numpy", "fastmath": {*fastmath}}
+    try:
+        return cast("Loop", numba.njit(cache=cache, **options)(loop))
+    except RuntimeError:  # Numba found no folder that it can write to
+        _CompilingNote.advice = "To cache them, set NUMBA_CACHE_DIR to a writable folder."
+        return cast("Loop", numba.njit(**options)(loop))
 
 
 def compiled(loop: Loop) -> Loop:
