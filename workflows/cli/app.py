@@ -3,6 +3,7 @@
 import atexit
 import gc
 import importlib
+import io
 import logging
 import pkgutil
 import sys
@@ -13,7 +14,7 @@ import typer
 
 from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.workflows.cli import commands
-from tensortap.workflows.cli.output import NoteHandler, print_message
+from tensortap.workflows.cli.output import NoteHandler, flush_results, print_message
 
 app = typer.Typer(
     add_completion=False,
@@ -25,6 +26,7 @@ for _name in (module.name for module in pkgutil.iter_modules(commands.__path__))
     app.command()(getattr(importlib.import_module(f"{commands.__name__}.{_name}"), _name))
 
 _NOTES = NoteHandler()
+_EXIT_CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ended
 
 
 def _print_version(asked: bool) -> None:
@@ -47,6 +49,18 @@ def _program(
     """
 
 
+def _run(arguments: Sequence[str] | None) -> None:
+    try:
+        app(arguments, prog_name="tensortap")
+    except SystemExit as end:
+        # Typer and Rich answer a closed pipe with the exit code 1, which here means a finding.
+        if isinstance(end.__context__, BrokenPipeError):
+            raise end.__context__ from None
+        raise
+    finally:
+        flush_results()
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     # Otherwise, collections that walk the libraries' own objects take about a second in all.
     gc.set_threshold(200_000)
@@ -54,8 +68,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log = logging.getLogger("tensortap")
     log.addHandler(_NOTES)
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="tensortap")
+        _run(arguments)
+    except BrokenPipeError:
+        sys.exit(_EXIT_CLOSED_PIPE)
     except UserError as error:
         print_message("error", str(error))
         sys.exit(2)

@@ -1,9 +1,10 @@
 """Results go to standard output; notes and errors go to standard error."""
 
 import logging
+import os
 import shutil
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tensortap.workflows.render.text import as_json, printable
 
@@ -78,7 +79,25 @@ def print_diagnosis(summary: dict[str, Any], json: bool, every_kept: bool = Fals
 
 
 def print_message(label: str, message: str) -> None:
-    print(f"{label}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    """A message that cannot be delivered does not end the run."""
+    try:
+        print(f"{label}:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+    except OSError:
+        _discard(sys.stderr)
+
+
+def flush_results() -> None:
+    """While a failure can still set the exit code."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _discard(sys.stdout)
+        raise
+
+
+def _discard(stream: TextIO) -> None:
+    """Python would try to write the stream's buffer again at exit, and complain."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 class NoteHandler(logging.Handler):
