@@ -29,7 +29,7 @@ from tensortap.workflows.readers.msprof.load import read_profile
 _log = logging.getLogger(__name__)
 _DEFAULT_TARGET = "ascend310"
 _MODEL_SUFFIXES = (".onnx", ".pdmodel", ".pdiparams", ".json")
-_MODELS_IN_A_FOLDER = ("*.pdmodel", "*.pdiparams", "__model__")
+_MODELS_IN_A_FOLDER = ("*.pdmodel", "*.pdiparams", "__model__", "model")
 
 
 class TransData:

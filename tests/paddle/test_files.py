@@ -41,7 +41,8 @@ def test_a_model_is_named_by_its_folder_its_prefix_or_either_file(model, name):
     assert_runs(model.parent / name)
 
 
-@pytest.mark.parametrize(("program", "weights"), [("__model__", "__params__"), ("model", "params")])
+@pytest.mark.parametrize("program", ["__model__", "model"])
+@pytest.mark.parametrize("weights", ["__params__", "params", "weights"])
 def test_paddle_1_with_combined_weights(model, program, weights):
     model.rename(model.with_name(program))
     model.with_suffix(".pdiparams").rename(model.with_name(weights))
@@ -59,6 +60,18 @@ def test_paddle_1_with_a_file_for_each_weight(cli, model):
     assert_runs(folder)
     (folder / "w10").unlink()
     cli("profile", folder).assert_refused("lacks the weight file 'w10'")
+
+
+@pytest.mark.parametrize("name", ["params", "weights"])
+def test_one_weight_may_have_the_name_of_a_combined_file(tmp_path, name):
+    weights = {name: WEIGHTS["w2"], "w10": WEIGHTS["w10"]}
+    ops = [op("mul", f"X=x Y={name}", "Out=a"), op("matmul", "X=a Y=w10", "Out=y")]
+    model = write_model(tmp_path, ops, {"x": X}, weights)
+    model.with_suffix(".pdiparams").unlink()
+    model.rename(tmp_path / "__model__")
+    for file, values in weights.items():
+        (tmp_path / file).write_bytes(weight_record(values))
+    assert_same(Profiler(tmp_path).run({"x": X}).tensor("y"), X @ weights[name] @ weights["w10"])
 
 
 def test_a_weight_may_not_name_a_file_outside_the_folder(cli, tmp_path, model):

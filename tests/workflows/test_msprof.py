@@ -206,6 +206,21 @@ def test_a_folder_counts_each_task_once(read, tmp_path):
     assert transdata(tmp_path / "all").to_dict()["conversions"] == once["conversions"] * 2
 
 
+@pytest.mark.parametrize("other", ["msproftx.db", "host/sqlite/msproftx.db", "msprof_tx_1.db"])
+def test_databases_without_tasks_are_left_out_of_a_folder(read, tmp_path, other):
+    run = tmp_path / "PROF_1"
+    (run / other).parent.mkdir(parents=True)
+    with closing(sqlite3.connect(run / other)) as database:
+        database.execute("CREATE TABLE MsprofTx (pid, tid, message)")
+    (run / "op_statistic_1.csv").write_text(STATISTIC)
+    assert transdata(run).to_dict()["percent"] == 25
+    write_database(run / "msprof_1.db")
+    assert transdata(run).to_dict() == read(as_csv(ROWS))
+    (run / "msprof_2.db").write_bytes((run / "msprof_1.db").read_bytes()[:200])
+    with pytest.raises(UserError, match=r"msprof_2\.db cannot be read"):
+        transdata(run)
+
+
 @pytest.mark.parametrize("kind", ["csv", "db"])
 def test_a_damaged_export_gives_a_result_or_a_refusal(tmp_path, kind):
     path, chance, outcomes = tmp_path / f"p.{kind}", random.Random(0), set()

@@ -8,7 +8,7 @@ _PROGRAM_SUFFIXES = (".pdmodel", ".json")
 _WEIGHTS_SUFFIX = ".pdiparams"
 # Paddle 1 leaves the names to the user; these are its defaults, and Paddle-Lite's.
 _PROGRAM_NAMES = ("__model__", "model")
-_WEIGHTS_NAMES = ("__params__", "params")
+_WEIGHTS_NAMES = ("__params__", "params", "weights")
 _WANTED = "the .pdmodel, __model__ or inference.json"
 _NOT_MODELS = {
     ".nb": "is Paddle-Lite's optimised form, which tensortap does not read. "

@@ -45,7 +45,9 @@ def _read_weights(path: Path, program: Program) -> dict[str, Source]:
     declared = {name: program.variables[name] for name in program.weights}
     if not declared:
         return {}
-    if combined := find_weights(path):
+    separate = all((path.parent / name).is_file() for name in declared)
+    # In a model with a file for each weight, one of them may be called `weights`.
+    if (combined := find_weights(path)) and not (separate and combined.name in declared):
         return read_combined(combined, declared)
     if declared.keys().isdisjoint(file.name for file in path.parent.iterdir()):
         raise UserError(

@@ -1,7 +1,8 @@
 """Reads the profiler's SQLite database."""
 
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from tensortap.pipeline.errors import UserError
@@ -28,19 +29,36 @@ def is_database(path: Path) -> bool:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
+def is_other_database(path: Path) -> bool:
+    """An intact one with no tasks, such as msproftx.db. A damaged one is left to be refused."""
+    with suppress(UserError), _connected(path) as database:
+        return bool(_missing_tables(database))
+    return False
+
+
 def read_database(path: Path) -> list[Entry]:
+    with _connected(path) as database:
+        return _read_tasks(database, path)
+
+
+@contextmanager
+def _connected(path: Path) -> Iterator[sqlite3.Connection]:
     # Immutable, so that SQLite leaves no journal beside the user's file.
     address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
     try:
         with closing(sqlite3.connect(address, uri=True)) as database:
-            return _read_tasks(database, path)
+            yield database
     except (sqlite3.Error, UnicodeDecodeError) as error:
         raise UserError(f"{path} cannot be read as a profiler's database: {error}.") from None
 
 
-def _read_tasks(database: sqlite3.Connection, path: Path) -> list[Entry]:
+def _missing_tables(database: sqlite3.Connection) -> list[str]:
     present = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
-    if missing := [table for table in _TABLES if (table,) not in present]:
+    return [table for table in _TABLES if (table,) not in present]
+
+
+def _read_tasks(database: sqlite3.Connection, path: Path) -> list[Entry]:
+    if missing := _missing_tables(database):
         raise UserError(
             f"{path} is not a profiler's database: it has no table {missing[0]}. "
             "Give msprof_*.db or ascend_pytorch_profiler_*.db, or a CSV export."

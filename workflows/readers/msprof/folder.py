@@ -5,6 +5,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
+from tensortap.workflows.readers.msprof.database import is_other_database
+
 # The most telling kind first.
 _KINDS = (
     r"kernel_details.*\.csv",
@@ -45,6 +47,8 @@ def find_exports(folder: Path) -> list[list[Path]]:
 def _export(path: Path) -> _Export | None:
     kinds = (at for at, kind in enumerate(_KINDS) if re.fullmatch(kind, path.name, re.I))
     if (kind := next(kinds, None)) is None or not path.is_file():
+        return None
+    if path.suffix.lower() == ".db" and is_other_database(path):
         return None
     in_old_layout, sliced = path.parent.name == "summary", _SLICE.search(path.name)
     table = path.with_name(_SLICE.sub("", _EXPORT_TIME.sub("", path.name)))
