@@ -13,7 +13,10 @@ import pytest
 from onnx import numpy_helper
 
 from tensortap import UserError
-from tensortap.workflows.readers.arrays import read_inputs
+from tensortap.pipeline.graph import Input
+from tensortap.workflows.inputs import read_argument
+from tensortap.workflows.readers.preprocessing import Preprocessing
+from tensortap.workflows.readers.samples import SampleReader
 from tests.support.models import build, node, normal, saved
 from tests.support.mutations import mutations
 
@@ -142,7 +145,7 @@ def peak_of_reading(file):
     """The refusal or None, and the most bytes that were allocated at once."""
     tracemalloc.start()
     try:
-        read_inputs([file], ["a"])
+        read_argument(file, SampleReader([Input("a", A.dtype, None)], Preprocessing()))
         return None, tracemalloc.get_traced_memory()[1]
     except UserError as error:
         return str(error), tracemalloc.get_traced_memory()[1]

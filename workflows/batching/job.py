@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tensortap.ops.tensors import Array
-from tensortap.pipeline.errors import UserError, listing
+from tensortap.pipeline.errors import RunFailed, UserError, listing
 from tensortap.pipeline.execution import execute
 from tensortap.pipeline.executors import Threads
 from tensortap.pipeline.findings import StatisticsTap
@@ -55,6 +55,7 @@ class Method:
 
     def tallies(self, samples: Iterable[Sample]) -> Iterator[Tally]:
         """A bad sample is a result like any other."""
+        self.model()  # a model that is lost is no sample's fault
         replayer = Replayer(self.precision, _IN_FP32)
         lanes = [Precision(), self.precision] if self.precision.format else [self.precision]
         for sample in samples:
@@ -66,11 +67,10 @@ class Method:
                     findings = execute(plan, inputs, lanes, taps, Threads(1)).findings
                 else:
                     findings = replayer.execute(plan, inputs, Threads(1)).findings
-            except (MemoryError, UserError) as error:
-                reason = str(error) or "It does not fit in memory."
-                yield Tally(failed=[{"sample": sample.name, "error": reason}])
-            else:
-                yield Tally.of(sample.name, sample.location, plan, findings, len(lanes))
+                tally = Tally.of(sample.name, sample.location, plan, findings, len(lanes))
+            except (Exception, SystemExit) as error:
+                tally = Tally(failed=[{"sample": sample.name, "error": _fault_of_sample(error)}])
+            yield tally
 
     def read(self, sample: Sample) -> dict[str, Array]:
         arrays = SampleReader(self.model().graph.inputs, self.settings.images).read(sample.location)
@@ -150,6 +150,15 @@ class Job:
             yield f"{start:08d}-{fingerprint(common, repr(samples))}", samples
 
 
+def _fault_of_sample(error: BaseException) -> str:
+    """Decoders and plugins may raise anything. Only a failure of the whole run is raised again."""
+    if isinstance(error, RunFailed):
+        raise error
+    if isinstance(error, MemoryError):
+        return str(error) or "It does not fit in memory."
+    return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+
+
 def _plugin_fingerprint(plugin: str) -> str:
     """A file is known by its code, and an installed module by its name."""
     file = Path(plugin.removesuffix(".py") + ".py")
@@ -165,8 +174,8 @@ def _typical(method: Method, dataset: Dataset) -> tuple[Sample, frozenset[str]]:
             with _without_notes():
                 arrays = method.read(dataset[number])
                 method.planned(arrays)
-        except (MemoryError, UserError) as error:
-            errors.append(f"{dataset[number].name}: {error}")
+        except (Exception, SystemExit) as error:
+            errors.append(f"{dataset[number].name}: {_fault_of_sample(error)}")
             continue
         usable.append((dataset[number], frozenset(arrays)))
         if len(usable) == _VOTES:

@@ -2,24 +2,25 @@
 
 import base64
 import contextlib
-import functools
 import io
 import json
+import logging
 import mmap
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, cast
 
 import numpy as np
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError
-from tensortap.workflows.readers.npy import is_real, npy_entry, read_header, refusing_damage
-from tensortap.workflows.readers.numpy_files import parse_arrays
+from tensortap.workflows.readers.decoding import decoding
+from tensortap.workflows.readers.npy import NPY_MAGIC, Npy, check_size, is_real, load_arrays
 from tensortap.workflows.readers.side import Entry, Side
 
+_log = logging.getLogger(__name__)
 # How an .npy and an .npz file begin. Old releases wrote them as latin-1 text, not as base64.
 _RAW_STARTS = ("\x93NUMPY", "PK\x03\x04")
-_OPENING = b'"' + base64.b64encode(b"\x93NUMPY")
+_OPENING = b'"' + base64.b64encode(NPY_MAGIC)
 
 
 def decode_array(entry: object, where: str) -> Array:
@@ -27,12 +28,30 @@ def decode_array(entry: object, where: str) -> Array:
     text = _payload(entry, where)
     if not isinstance(text, str):
         raise UserError(f'{where} is not an array as Polygraphy saves it: {{"array": BASE64}}.')
-    with refusing_damage(where):
+    with decoding(where, "an array as Polygraphy saves it"):
         raw = text.startswith(_RAW_STARTS)
         content = text.encode("latin-1") if raw else base64.b64decode(text, validate=True)
-        loaded = parse_arrays(io.BytesIO(content), where)
+        loaded = load_arrays(content, where)
         (array,) = [loaded] if isinstance(loaded, np.ndarray) else loaded.values()
         return np.asarray(array)
+
+
+def read_inputs(path: Path) -> dict[str, Array]:
+    """The first sample of the list that `--save-inputs` writes, or a bare one."""
+    check_size(path.stat().st_size, path)
+    try:
+        content = json.loads(path.read_bytes())
+    except (RecursionError, ValueError) as error:
+        raise UserError(f"{path} is not valid JSON: {error}.") from None
+    samples = content if isinstance(content, list) else [content]
+    if not (samples and isinstance(samples[0], dict)) or "polygraphy_class" in samples[0]:
+        raise UserError(
+            f"{path} does not hold Polygraphy's inputs. "
+            "Make such a file with `polygraphy run --save-inputs`."
+        )
+    if len(samples) > 1:
+        _log.info(f"{path} has {len(samples)} samples; the first is used.")
+    return {name: decode_array(entry, f"{name!r} in {path}") for name, entry in samples[0].items()}
 
 
 def read_results(path: Path) -> list[Side]:
@@ -85,8 +104,8 @@ class _Decoded(io.RawIOBase):
         return base64.b64decode(text, validate=True)[skipped : skipped + size]
 
 
-def _open(path: Path, span: _Span) -> IO[bytes]:
-    return _Decoded(path, span)  # type: ignore[return-value]
+def _npy(path: Path, span: _Span, where: str) -> Npy:
+    return Npy.of(lambda: cast("IO[bytes]", _Decoded(path, span)), span.length, where)
 
 
 def _characters(length: int) -> int:
@@ -99,9 +118,8 @@ def _outline(path: Path) -> tuple[bytes, dict[int, _Span]]:
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
         while (at := text.find(_OPENING, at) + 1) > 0:
             # An array that does not end where its header says stays in, for `decode_array`.
-            with contextlib.suppress(UserError), refusing_damage(path):
-                stream = _open(path, _Span(at, len(text)))
-                span = _Span(at, read_header(stream).nbytes + stream.tell())
+            with contextlib.suppress(UserError):
+                span = _Span(at, _npy(path, _Span(at, len(text)), str(path)).end)
                 end = at + _characters(span.length)
                 if text[end : end + 1] == b'"':
                     parts += [text[copied : at - 1], b"%d" % at]
@@ -114,8 +132,7 @@ def _entry(name: str, saved: Any, spans: dict[int, _Span], path: Path) -> Entry:
     where = f"{name!r} in {path}"
     offset = _payload(saved, where)
     if isinstance(offset, int) and offset in spans:
-        span = spans[offset]
-        return npy_entry(name, functools.partial(_open, path, span), span.length, where)
+        return _npy(path, spans[offset], where).entry(name)
     array = decode_array(saved, where)
     values = (lambda: iter([array.ravel()])) if is_real(array.dtype) else None
     return Entry(name, name, array.shape, array.dtype.name, values=values)

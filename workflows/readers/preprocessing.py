@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass, fields
 from fractions import Fraction
-from typing import Any, BinaryIO, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.graph import Input
 
 IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-_FORMATS = ("BMP", "JPEG", "PNG", "PPM", "TIFF", "WEBP")  # Pillow hands some others to programs
 _MODES: dict[object, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _LONGEST_SIDE = 16384
 
@@ -65,14 +64,16 @@ class Preprocessing:
             if name in changed
         ]
 
-    def read(self, file: BinaryIO, name: str, wanted: Input) -> Array:
+    def read(self, content: bytes, name: str, wanted: Input) -> Array:
         """A batch of one image, with the channels and the layout that `wanted` declares."""
+        from tensortap.workflows.readers.images import read_resized  # most runs need no Pillow
+
         dims = wanted.dims or (None,) * 4
         if not takes_images(wanted):
             raise UserError(f"{name} is an image, but the input {wanted.name!r} takes none.")
         last = dims[3] in _MODES and dims[1] not in _MODES
         channels, sides = (dims[3], dims[1:3]) if last else (dims[1], dims[2:])
-        pixels = _pixels(file, name, _MODES.get(channels, "RGB"), self.size or sides)
+        pixels = read_resized(content, name, _MODES.get(channels, "RGB"), self.size or sides)
         if self.channel_order == "bgr" and pixels.shape[2] > 1:
             pixels = pixels[..., [2, 1, 0, 3][: pixels.shape[2]]]
         values = self._normalised(pixels, wanted)
@@ -105,28 +106,6 @@ def takes_images(wanted: Input) -> bool:
     return dims is None or (
         len(dims) == 4 and (dims[1] in _MODES or dims[3] in _MODES or not isinstance(dims[1], int))
     )
-
-
-def _pixels(file: BinaryIO, name: str, mode: str, sides: tuple[object, ...]) -> Array:
-    """As height, width and channels. A side that is not a number stays the image's own."""
-    from PIL import Image, ImageOps
-
-    try:
-        image = ImageOps.exif_transpose(Image.open(file, formats=_FORMATS))
-        if image.mode.startswith("I;16"):  # Pillow would clip these to 255
-            image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-        if image.mode in ("I", "F"):
-            raise UserError(f"{name} has pixels of no fixed range. Save the input as .npy.")
-        height, width = (
-            side if isinstance(side, int) else own
-            for side, own in zip(sides, (image.height, image.width), strict=True)
-        )
-        image = image.convert(mode).resize((width, height), Image.Resampling.BILINEAR)
-    except Image.DecompressionBombError as error:
-        raise UserError(f"{name} is too large: {error}") from None
-    except (EOFError, OSError, SyntaxError, TypeError, ValueError):
-        raise UserError(f"{name} is not an image, or is truncated.") from None
-    return np.asarray(image).reshape(height, width, -1)
 
 
 def _parts(given: object, separators: str) -> list[Any]:

@@ -1,10 +1,8 @@
 """Reads one sample: an .npz, .npy or image file, or a row of a Zarr group, as `GROUP[ROW]`."""
 
-import io
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,10 +11,10 @@ import numpy as np
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import RunFailed, UserError, listing
 from tensortap.pipeline.graph import Input
-from tensortap.pipeline.locations import located, reaching, read_bytes, zarr_store
+from tensortap.pipeline.locations import is_url, reaching, read_bytes, zarr_store
 from tensortap.pipeline.lods import levels_among
-from tensortap.workflows.readers.arrays import name_and_file, read_inputs
-from tensortap.workflows.readers.numpy_files import parse_arrays
+from tensortap.workflows.readers.decoding import decoding
+from tensortap.workflows.readers.npy import load_arrays
 from tensortap.workflows.readers.preprocessing import Preprocessing, is_image, takes_images
 
 if TYPE_CHECKING:
@@ -34,37 +32,22 @@ class SampleReader:
         if match := re.fullmatch(r"(.+)\[([0-9]{1,18})\]", location, re.DOTALL):
             arrays = self._row(match[1], int(match[2]))
         elif is_image(location):
-            arrays = self._image(location, None)
+            arrays = self.image(location, None)
         else:
-            content = parse_arrays(_opened(location), location)
+            content = load_arrays(_content(location), location)
             named = content if isinstance(content, dict) else {"": content}
             arrays = self._chosen(location, named)
         return {name: self._batched(name, array) for name, array in arrays.items()}
-
-    def read_arguments(self, arguments: Iterable[str], sample: str | None) -> dict[str, Array]:
-        """What `-i` and `--sample` name."""
-        names = [wanted.name for wanted in self.inputs]
-        arguments = list(arguments)
-        parts = [read_inputs([typed for typed in arguments if not is_image(typed)], names)]
-        for typed in filter(is_image, arguments):
-            name, file = name_and_file(typed, names)
-            parts.append(self._image(located(file), name))
-        if sample is not None:
-            parts.append(self.read(located(sample)))
-        if self.images != Preprocessing() and not any(map(is_image, [*arguments, sample or ""])):
-            raise UserError(f"{self.images.flags()[0]} is for images, and no input is one.")
-        arrays: dict[str, Array] = {}
-        for part in parts:
-            if twice := arrays.keys() & part.keys():
-                raise UserError(f"The input {min(twice)!r} is given twice.")
-            arrays |= part
-        return arrays
 
     def zarr_arrays(self, location: str) -> "dict[str, zarr.Array[Any]]":
         """The arrays of a Zarr group that are the model's inputs."""
         import zarr  # slow to import, and most runs read no Zarr
 
-        with _decoding(location), warnings.catch_warnings(action="ignore"):  # of stray files
+        with (
+            decoding(location, "a Zarr group"),
+            reaching(location),
+            warnings.catch_warnings(action="ignore"),  # of stray files
+        ):
             node = zarr.open(zarr_store(location), mode="r")
             if isinstance(node, zarr.Array):
                 return self._chosen(location, {"": node})
@@ -77,10 +60,10 @@ class SampleReader:
         arrays = self.zarr_arrays(location)
         if any(not array.ndim or row >= array.shape[0] for array in arrays.values()):
             raise UserError(f"{location} has no sample {row}.")
-        with _decoding(location):
+        with decoding(location, "a Zarr group"), reaching(location):
             return {name: np.asarray(array[row]) for name, array in arrays.items()}
 
-    def _image(self, location: str, name: str | None) -> dict[str, Array]:
+    def image(self, location: str, name: str | None) -> dict[str, Array]:
         fitting = [x for x in self.inputs if (x.name == name if name else takes_images(x))]
         if len(fitting) != 1:
             raise UserError(
@@ -88,7 +71,7 @@ class SampleReader:
                 f"channels. The model's inputs are {listing([x.name for x in self.inputs])}. "
                 "Save the inputs by name with numpy.savez."
             )
-        return {fitting[0].name: self.images.read(_opened(location), location, fitting[0])}
+        return {fitting[0].name: self.images.read(_content(location), location, fitting[0])}
 
     def _chosen(self, location: str, arrays: Mapping[str, T]) -> dict[str, T]:
         """Arrays beside a full set of inputs, such as labels, are left out."""
@@ -117,22 +100,12 @@ class SampleReader:
         return array
 
 
-def _opened(location: str) -> io.BytesIO:
-    """Other errors are the machine's or the network's, and say nothing of the sample."""
+def _content(location: str) -> bytes:
+    """An object store's other errors are the network's, and say nothing of the sample."""
     try:
-        return io.BytesIO(read_bytes(location))
+        return read_bytes(location)
     except FileNotFoundError:
         raise UserError(f"{location} does not exist.") from None
-    except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
-        raise UserError(f"{location} cannot be read: {error.strerror}.") from None
-
-
-@contextmanager
-def _decoding(location: str) -> Iterator[None]:
-    try:
-        with reaching(location):
-            yield
-    except (RunFailed, UserError, ConnectionError, TimeoutError):
-        raise
-    except Exception as error:  # each codec raises errors of its own
-        raise UserError(f"{location} is not a Zarr group, or is damaged: {error}") from None
+    except OSError as error:
+        fault = RunFailed if is_url(location) else UserError
+        raise fault(f"{location} cannot be read: {error.strerror or error}.") from None

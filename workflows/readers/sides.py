@@ -9,7 +9,7 @@ from pathlib import Path
 from tensortap.pipeline.errors import UserError
 from tensortap.workflows.readers.lite_dumps import SUMMARY, read_dumps
 from tensortap.workflows.readers.lite_log import read_log
-from tensortap.workflows.readers.npy import read_npy_files, read_npz
+from tensortap.workflows.readers.npy import NPY_MAGIC, NPZ_MAGIC, read_npy_files, read_npz
 from tensortap.workflows.readers.polygraphy import read_results
 from tensortap.workflows.readers.side import Side, files_in
 from tensortap.workflows.readers.stored_run import read_store
@@ -53,9 +53,9 @@ def _read_path(path: Path) -> list[Side]:
         raise UserError(f"{path} is a pipe or a device. Save it to a file first.")
     with path.open("rb") as file:
         start = file.read(256)
-    if start.startswith(b"\x93NUMPY") or path.suffix.lower() == ".npy":
+    if start.startswith(NPY_MAGIC) or path.suffix.lower() == ".npy":
         return [replace(read_npy_files(str(path), [path]), ordered=True, lone=True)]
-    if start.startswith(b"PK") or path.suffix.lower() == ".npz":
+    if start.startswith(NPZ_MAGIC) or path.suffix.lower() == ".npz":
         return [read_npz(path)]
     if re.match(rb'\W*(\{\s*"|\[\s*\{)', start) or (start and path.suffix.lower() == ".json"):
         return read_results(path)
