@@ -68,14 +68,14 @@ def test_a_lost_connection_is_not_blamed_on_a_sample(cli, tmp_path, monkeypatch)
 def test_a_kernel_may_raise_anything(cli, tmp_path, fault, precision):
     op = f"Raise{type(fault).__name__}{precision}"
 
-    @tensortap.register_op(op, domain="test", elementwise=True)
+    @tensortap.register_op(op, domain="faulty", elementwise=True)
     def kernel(x):
         if x.shape[-1] == 5:
             raise fault
         return np.negative(x)
 
     save_images(tmp_path, 3)
-    model = build([node(op, "x", "y", domain="test")], {"x": [1, 3, "h", "w"]})
-    model.opset_import.append(helper.make_opsetid("test", 1))
+    model = build([node(op, "x", "y", domain="faulty")], {"x": [1, 3, "h", "w"]})
+    model.opset_import.append(helper.make_opsetid("faulty", 1))
     flags = ["--precision", precision, "-o", "run", "--json"]
     assert_only_one_failed(cli("batch", saved(model, tmp_path), "*.png", *flags), 3)

@@ -60,6 +60,7 @@ class Side:
     device: bool = False
     open_ended: bool = False
     lone: bool = False
+    model: str | None = None
 
     @property
     def has_ops(self) -> bool:

@@ -40,7 +40,7 @@ def read_store(place: str) -> Side:
     )
     types = {entry.dtype for entry in entries}
     stored_in = (name for dtype, name in _HALVES.items() if dtype in types)
-    return Side(place, entries, next(stored_in, summary.precision))
+    return Side(place, entries, next(stored_in, summary.precision), model=summary.model)
 
 
 def _chunks(location: str, path: str, shape: Shape) -> Iterator[Array]:

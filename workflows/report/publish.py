@@ -112,13 +112,16 @@ def _page(result: Result) -> Page:
 def _overlay(result: Result) -> dict[str, Any]:
     match result:
         case Run():
-            return overlay(profile_entries(result._summary), PEAK, higher_is_worse=True)
+            entries = profile_entries(result._summary)
+            return overlay(entries, PEAK, result._summary.model, higher_is_worse=True)
         case Diagnosis():
-            return overlay(diagnosis_entries(result.to_dict()), SNR, higher_is_worse=False)
+            summary = result.to_dict()
+            return overlay(diagnosis_entries(summary), SNR, summary["model"], higher_is_worse=False)
         case Comparison():
-            return overlay(comparison_entries(result), SNR, higher_is_worse=False)
+            model = result._sides[0].model or result._sides[1].model
+            return overlay(comparison_entries(result), SNR, model, higher_is_worse=False)
         case Batch() if "tensors" in (summary := result.to_dict()):
-            return overlay(batch_entries(summary), PEAK, higher_is_worse=True)
+            return overlay(batch_entries(summary), PEAK, summary["model"], higher_is_worse=True)
         case Batch():
             raise UserError(f"An overlay is of one model. Give one job: {result.store}/jobs/NAME.")
     raise UserError("A TransData analysis has no tensors to overlay. Give -o FILE.html.")

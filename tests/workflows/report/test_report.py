@@ -147,7 +147,7 @@ def test_the_memory_curve_sums_what_is_live(stores):
     assert list(live_bytes(Track(entries)) / FEEDS["x"].nbytes) == [1, 2, 3, 3]
 
 
-def test_the_overlay_is_keyed_by_tensor_and_marks_the_cause(stores, cli, tmp_path):
+def test_the_overlay_gives_the_snr_and_marks_the_cause(stores, cli, tmp_path):
     assert cli("report", stores / "diagnosis", "-o", "overlay.json").code == 0
     overlay = json.loads((tmp_path / "overlay.json").read_text(), parse_constant=pytest.fail)
     exact = FEEDS["x"].astype("f8")
