@@ -70,6 +70,19 @@ def download(address: str) -> Path:
     return model
 
 
+def blob_folders(file: Path, model_folder: Path) -> list[Path]:
+    """The folders that a file may link into, if it lies with the model in a cached snapshot.
+
+    The hub's cache keeps a file's content in its repository's blobs, or in those that all share.
+    """
+    for snapshots in model_folder.parents:
+        repository = snapshots.parent
+        cached = snapshots.name == "snapshots" and repository.name.startswith("models--")
+        if cached and file.parent.resolve().is_relative_to(snapshots):
+            return [repository / "blobs", repository.parent / "blobs"]
+    return []
+
+
 def _is_inside(relative: str) -> bool:
     return bool(relative) and not posixpath.isabs(relative) and ".." not in relative.split("/")
 

@@ -8,6 +8,7 @@ from onnx import external_data_helper, numpy_helper
 
 from tensortap.ops.tensors import BFLOAT16, DType, TensorType
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.frontends.hub import blob_folders
 from tensortap.pipeline.frontends.onnx_packed import packed_bytes, packed_source
 from tensortap.pipeline.sources import SMALL_VALUES, FileSource, FileStamp, MemorySource, Source
 
@@ -60,12 +61,13 @@ class WeightLocator:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location, offset = Path(entries.get("location", "")), entries.get("offset", "0")
         kind = TensorType(tuple(tensor.dims), dtype_of(tensor.data_type, tensor.name))
-        # A model that is a link, as in the Hugging Face cache, has a folder at each end of it.
+        # A model that is a link has a folder at each end of it.
         folders = (self.folder.resolve(), Path(self.file.path).parent)
         paths = [folder / location for folder in folders]
         path = next(filter(Path.is_file, paths), paths[0])
         about = f"The weight {tensor.name!r} is stored in {str(location)!r}"
-        if not any(map(path.resolve().is_relative_to, folders)):
+        allowed = (*folders, *blob_folders(path, folders[0]))
+        if not any(map(path.resolve().is_relative_to, allowed)):
             raise UserError(f"{about}, outside the model's folder. Save it beside the model.")
         if not path.is_file():
             raise UserError(f"{about}, which is missing. Copy that file beside the model.")

@@ -13,6 +13,8 @@ from tests.support.outside import real_model
 from tests.support.paddle import op, write_model
 
 X, W = normal(2, 40), normal(40, 40)
+REPOSITORY = "cache/models--owner--repo"
+SNAPSHOT = f"{REPOSITORY}/snapshots/v1"
 
 
 @pytest.fixture
@@ -23,10 +25,13 @@ def remote(tmp_path, monkeypatch):
         source = tmp_path / "remote" / file
         if (repository, revision) != ("owner/repo", "v1") or not source.is_file():
             raise huggingface_hub.errors.LocalEntryNotFoundError(file)
-        blob = tmp_path / "cache" / "blobs" / hashlib.sha256(source.read_bytes()).hexdigest()
-        link = tmp_path / "cache" / "snapshot" / file
-        for path in (blob, link):
+        digest = hashlib.sha256(source.read_bytes()).hexdigest()
+        blob, link = tmp_path / REPOSITORY / "blobs" / digest, tmp_path / SNAPSHOT / file
+        shared = tmp_path / "cache" / "blobs" / digest[:2] / digest
+        for path in (blob, link, shared):
             path.parent.mkdir(parents=True, exist_ok=True)
+        if source.stat().st_size > 1000:  # a large file is kept once for all repositories
+            blob.symlink_to(shared)
         blob.write_bytes(source.read_bytes())
         link.symlink_to(blob)
         return str(link)
@@ -36,11 +41,27 @@ def remote(tmp_path, monkeypatch):
     return tmp_path / "remote" / "sub"
 
 
-def test_external_data_comes_along(remote):
+def save_with_external_data(folder):
     model = build([node("MatMul", "x w", "y")], {"x": X}, {"w": W})
-    onnx.save(model, remote / "model.onnx", save_as_external_data=True, location="weights.bin")
-    run = Profiler("hf://owner/repo@v1/sub/model.onnx").run({"x": X})
-    assert_same(run.tensor("y"), X @ W)
+    onnx.save(model, folder / "model.onnx", save_as_external_data=True, location="weights.bin")
+
+
+def test_external_data_comes_along(remote, tmp_path):
+    save_with_external_data(remote)
+    for model in ("hf://owner/repo@v1/sub/model.onnx", tmp_path / SNAPSHOT / "sub/model.onnx"):
+        assert_same(Profiler(model).run({"x": X}).tensor("y"), X @ W)
+
+
+@pytest.mark.parametrize(
+    ("folder", "elsewhere"), [("cache/plain", "cache/blobs"), (SNAPSHOT, "cache/private")]
+)
+def test_any_other_link_out_of_the_folder_is_refused(cli, tmp_path, folder, elsewhere):
+    folder, elsewhere = tmp_path / folder, tmp_path / elsewhere
+    for path in (folder, elsewhere):
+        path.mkdir(parents=True)
+    save_with_external_data(folder)
+    (folder / "weights.bin").symlink_to((folder / "weights.bin").rename(elsewhere / "weights.bin"))
+    cli("profile", folder / "model.onnx").assert_refused("outside the model's folder")
 
 
 def test_paddle_weights_come_along(remote):
