@@ -22,6 +22,10 @@ Rule: TypeAlias = Callable[..., Needs | None]
 TypeRule: TypeAlias = Callable[..., tuple[TensorType | DType, ...]]
 
 
+def same_type(x: TensorType | DType, *_: object, **__: object) -> tuple[TensorType | DType]:
+    return (x,)
+
+
 def broadcast(block: Block, x: TensorType | Array | None) -> Block | None:
     """The part of `x` that broadcasts to `block`."""
     if x is None:

@@ -13,7 +13,7 @@ from tensortap.ops.rules import Rule, TypeRule
 from tensortap.ops.tensors import Array
 from tensortap.pipeline import flow
 from tensortap.pipeline.errors import UserError, listing
-from tensortap.pipeline.fallback import ReferenceKernel
+from tensortap.pipeline.fallback import ReferenceKernel, refused_form
 from tensortap.pipeline.graph import Graph, Node
 from tensortap.pipeline.onnx_nodes import schema_of
 from tensortap.pipeline.plugins import load_installed_plugins
@@ -74,7 +74,7 @@ def bind(node: Node, kernels: Kernels | None = None) -> Binding | None:
     kernel = (kernels or {}).get(key) or find_kernel(*key)
     if kernel is not None and kernel.accepts(node.attributes, len(node.outputs)):
         return _bind_kernel(node, kernel, arguments)
-    if schema := schema_of(node):
+    if (schema := schema_of(node)) and not refused_form(node):
         settings = frozenset() if kernel is None else _setting_positions(kernel)
         return Binding(ReferenceKernel.of(node, schema), None, tuple(arguments), settings, False)
     return None
@@ -86,6 +86,8 @@ def as_outputs(result: Array | Sequence[Array]) -> Sequence[Array]:
 
 def _label(node: Node) -> str:
     label = f"{f'{node.domain}.{node.op}'.lstrip('.')!r} (opset {node.opset})"
+    if schema_of(node) and (form := refused_form(node)):
+        return f"{label} {form}"
     if find_kernel(node.domain, node.op, node.opset) is None:
         return label
     return f"{label} with {len(node.outputs)} output(s) and attributes {listing(node.attributes)}"

@@ -87,8 +87,9 @@ def _operators_in(graph: Graph) -> Iterator[Operator]:
 def _support(node: Node) -> tuple[bool, bool]:
     """Whether the node can be run, and whether on a kernel of ours."""
     binding, schema = bind(node), schema_of(node)
-    native = binding is not None and binding.native
-    return native or (schema is not None and reference_runs(schema)), native
+    if binding is None:
+        return False, False
+    return binding.native or (schema is not None and reference_runs(schema)), binding.native
 
 
 def _domain(op: str, nodes: list[Node]) -> str:

@@ -7,8 +7,8 @@ from tensortap.ops import layouts
 from tensortap.ops.buffers import copy, empty
 from tensortap.ops.layouts.registry import LAYOUTS, PLAIN
 from tensortap.ops.registry import op
-from tensortap.ops.rules import elementwise
-from tensortap.ops.tensors import Array, DType, TensorType
+from tensortap.ops.rules import elementwise, same_type
+from tensortap.ops.tensors import Array, TensorType
 
 DOMAIN = "tensortap.device"
 
@@ -16,11 +16,7 @@ for _family in pkgutil.iter_modules(layouts.__path__, f"{layouts.__name__}."):
     importlib.import_module(_family.name)
 
 
-def _same_type(x: TensorType | DType, **_: object) -> tuple[TensorType | DType]:
-    return (x,)
-
-
-@op("Convert", domain=DOMAIN, blocks=elementwise, types=_same_type)
+@op("Convert", domain=DOMAIN, blocks=elementwise, types=same_type)
 def convert(x: Array, *, input_format: str = "ND", output_format: str = "ND") -> Array:
     """Kernels compute in the plain layout, so the result is a copy of `x` or `x` itself.
 

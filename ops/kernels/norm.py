@@ -11,16 +11,18 @@ from tensortap.ops.compiled import compiled_sum, readonly
 from tensortap.ops.kernels.elementwise import apply
 from tensortap.ops.kernels.pool import pool_window
 from tensortap.ops.registry import Attributes, op
-from tensortap.ops.rules import Needs, broadcast, channels, lanes
+from tensortap.ops.rules import Needs, broadcast, lanes, same_type
 from tensortap.ops.tensors import Array, TensorType
 
 
-def _per_channel(block: Block, x: TensorType, *vectors: TensorType, **_: object) -> Needs | None:
-    return (block, *(channels(block, vector) for vector in vectors)) if x.ndim > 1 else None
+def _per_channel(block: Block, x: TensorType, *terms: TensorType, **_: object) -> Needs | None:
+    if x.ndim < 2:
+        return None
+    return block, *(Block(block.spans[1 : 1 + term.ndim], term.shape) for term in terms)
 
 
 def _for_inference(given: Attributes) -> bool:
-    return bool(given.get("spatial", 1) and not given.get("training_mode"))
+    return not given.get("training_mode")
 
 
 @op("BatchNormalization", since=7, blocks=_per_channel, when=_for_inference, pointwise=True)
@@ -36,10 +38,12 @@ def batch_norm(
     spatial: int = 1,
     training_mode: int = 0,
 ) -> Array:
-    count, gain = math.prod(x.shape[1:2]), scale / np.sqrt(variance + epsilon)
-    if not mean.shape == gain.shape == bias.shape == (count,):
-        raise ValueError(f"{count} channels do not fit parameters of shape {mean.shape}")
-    shape = (count, *(1,) * (x.ndim - 2))
+    """There are parameters for each channel or, without `spatial`, for each value of a sample."""
+    features = (x.shape[1:2] if spatial else x.shape[1:]) or (1,)
+    gain = scale / np.sqrt(variance + epsilon)
+    if not mean.shape == gain.shape == bias.shape == features:
+        raise ValueError(f"it needs parameters of shape {features}, not {mean.shape}")
+    shape = (*features, *(1,) * (x.ndim - 1 - len(features)))
     out = apply(np.subtract, x, np.asarray(mean, x.dtype).reshape(shape))
     out *= np.asarray(gain, x.dtype).reshape(shape)
     out += np.asarray(bias, x.dtype).reshape(shape)
@@ -76,13 +80,13 @@ def _standardise(
     return out.reshape(x.shape), mean, gain
 
 
-def _trailing_blocks(
+def trailing_blocks(
     block: Block, x: TensorType, *terms: TensorType | None, axis: int = -1, **_: object
 ) -> Needs | None:
     return None if block.cuts_from(axis) else (block, *(broadcast(block, t) for t in terms))
 
 
-@op("LayerNormalization", blocks=_trailing_blocks, outputs=3)
+@op("LayerNormalization", blocks=trailing_blocks, outputs=3)
 def layer_norm(
     x: Array,
     scale: Array,
@@ -99,7 +103,7 @@ def layer_norm(
     return out, mean, gain
 
 
-@op("RMSNormalization", blocks=_trailing_blocks)
+@op("RMSNormalization", blocks=trailing_blocks)
 def rms_norm(
     x: Array, scale: Array, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Array:
@@ -129,7 +133,9 @@ def _group_blocks(
     return block, terms, terms, np.array((stop - start) // size)
 
 
-@op("GroupNormalization", blocks=_group_blocks, settings=("num_groups",))
+# ONNX withdrew the form of opset 18, and has no rule for its shape. ONNX Runtime still runs it.
+@op("GroupNormalization", blocks=_group_blocks, settings=("num_groups",), types=same_type)
+@op("GroupNormalization", since=21, blocks=_group_blocks, settings=("num_groups",))
 def group_norm(
     x: Array,
     scale: Array,
@@ -158,6 +164,16 @@ def _lp_blocks(block: Block, x: TensorType, *, axis: int = -1, p: int = 2) -> Ne
 def lp_norm(x: Array, *, axis: int = -1, p: int = 2) -> Array:
     norm = np.linalg.norm(x, p, axis, keepdims=True)
     return apply(np.divide, x, np.where(norm == 0, 1, norm))
+
+
+@op("Normalizer", domain="ai.onnx.ml")
+def normalizer(x: Array, *, norm: str = "MAX") -> Array:
+    """MAX is the largest value, not the largest magnitude that `onnx.reference` takes."""
+    x = x.astype(np.float32)
+    if norm != "MAX":
+        return lp_norm(x, p={"L1": 1, "L2": 2}[norm])
+    peak = x.max(-1, keepdims=True)
+    return apply(np.divide, x, np.where(peak == 0, 1, peak))
 
 
 def _across_channels(block: Block, x: TensorType, **_: object) -> Needs | None:

@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -73,13 +73,11 @@ def grid_sample(
     return out.reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
-def _roi_blocks(
-    block: Block, x: TensorType, rois: TensorType, samples: TensorType, **_: object
-) -> Needs | None:
+def _roi_blocks(block: Block, x: TensorType, *per_roi: TensorType, **_: object) -> Needs | None:
     if block.cuts_from(2):
         return None
     planes = Block.whole(x.shape).along(1, block.spans[1])
-    return planes, leading(block, rois, 1), leading(block, samples, 1)
+    return planes, *(leading(block, operand, 1) for operand in per_roi)
 
 
 def _bin_weights(start: float, span: float, bins: int, ratio: int, length: int) -> Array:
@@ -121,3 +119,29 @@ for _since, _default in ((10, "output_half_pixel"), (16, "half_pixel")):
     op("RoiAlign", since=_since, blocks=_roi_blocks, when=lambda given: given.get("mode") != "max")(
         functools.partial(_roi_align, coordinate_transformation_mode=_default)
     )
+
+
+def _bins(first: int, last: int, count: int) -> list[slice]:
+    """On one axis, the pixels of each bin. The edges are found in float32, as runtimes do."""
+    size = np.float32(max(last - first + 1, 1)) / np.float32(count)
+    edges = np.arange(count + 1, dtype=np.float32) * size
+    spans = np.stack([np.floor(edges[:-1]), np.ceil(edges[1:])], axis=1) + first
+    return [slice(*span) for span in spans.clip(0).astype(int)]
+
+
+@op("MaxRoiPool", blocks=_roi_blocks)
+def max_roi_pool(
+    x: Array, rois: Array, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0
+) -> Array:
+    """A region is (sample, left, top, right, bottom). A bin outside the image gives 0."""
+    out = np.zeros((len(rois), x.shape[1], *pooled_shape), x.dtype)
+    scaled = rois[:, 1:] * spatial_scale
+    corners = np.trunc(scaled + np.copysign(0.5, scaled, dtype=np.float64)).astype(int)
+    for roi, (left, top, right, bottom) in enumerate(corners):
+        if not 0 <= (sample := int(rois[roi, 0])) < len(x):
+            raise ValueError(f"region {roi} is of sample {sample}, in a batch of {len(x)}")
+        down, across = _bins(top, bottom, pooled_shape[0]), _bins(left, right, pooled_shape[1])
+        for row, column in np.ndindex(*pooled_shape):
+            if (patch := x[sample, :, down[row], across[column]]).size:
+                out[roi, :, row, column] = patch.max(axis=(1, 2))
+    return out

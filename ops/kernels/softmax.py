@@ -1,4 +1,4 @@
-"""Softmax and its logarithm."""
+"""Softmax, its logarithm, and Hardmax."""
 
 import functools
 import math
@@ -81,6 +81,14 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     return out
 
 
+@op("Hardmax", since=13, blocks=_along_axis)
+def hardmax(x: Array, *, axis: int = -1) -> Array:
+    out = np.zeros_like(x)
+    if x.size:
+        np.put_along_axis(out, x.argmax(axis, keepdims=True), 1, axis)
+    return out
+
+
 def _below_peak(x: Array, axis: int) -> Array:
     return apply(np.subtract, x, x.max(axis, keepdims=True, initial=-np.inf))
 
@@ -96,3 +104,4 @@ def _flattened(kernel: Callable[[Array], Array], x: Array, *, axis: int = 1) -> 
 
 op("Softmax", blocks=_from_axis)(functools.partial(_flattened, softmax))
 op("LogSoftmax", blocks=_from_axis)(functools.partial(_flattened, log_softmax))
+op("Hardmax", blocks=_from_axis)(functools.partial(_flattened, hardmax))

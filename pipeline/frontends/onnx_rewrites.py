@@ -1,5 +1,6 @@
 """Brings a model to the form that the frontend reads: no local functions, and no ancient opset."""
 
+import copy
 import graphlib
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +12,7 @@ from tensortap.pipeline.frontends.onnx_layers import domain_of, subgraphs
 OLDEST_OPSET = 7
 MOST_NODES = 500_000
 
+_UNOFFICIAL = ("Affine", "ImageScaler", "ParametricSoftplus", "ScaledTanh", "ThresholdedRelu")
 _FAILURES = (
     RuntimeError,
     ValueError,
@@ -37,12 +39,24 @@ def normalised(model: onnx.ModelProto) -> onnx.ModelProto:
 
             model = inline_local_functions(model, convert_version=True)
         if opset < OLDEST_OPSET:
-            model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+            model = _at_oldest_opset(model)
     except (*_FAILURES, onnx.version_converter.ConvertError) as error:
         raise UserError(
             f"The model cannot be converted: {error}\n"
             f"Export it at opset {OLDEST_OPSET} or newer, without local functions."
         ) from None
+    return model
+
+
+def _at_oldest_opset(model: onnx.ModelProto) -> onnx.ModelProto:
+    """The converter stops at an operator that it has no schema for, so it is shown an Identity."""
+    model = copy.deepcopy(model)
+    hidden = {tuple(x.output): x.op_type for x in model.graph.node if x.op_type in _UNOFFICIAL}
+    for proto in model.graph.node:
+        proto.op_type = "Identity" if tuple(proto.output) in hidden else proto.op_type
+    model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    for proto in model.graph.node:
+        proto.op_type = hidden.get(tuple(proto.output), proto.op_type)
     return model
 
 

@@ -18,8 +18,16 @@ from tensortap.pipeline.sources import SMALL_VALUES, small_value
 
 _READS_ONLY_THE_SHAPE = frozenset({"Shape", "Size"})
 _RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
-# Before these opsets ONNX's rule keeps a last window that starts in the padding; no runtime does.
-_CORRECTED_IN = {"AveragePool": 22, "MaxPool": 22}
+# The first opset whose rule gives the shapes that runtimes do, at earlier opsets too.
+_CORRECTED_IN = {
+    # Earlier rules keep a last window that starts in the padding.
+    "AveragePool": 22,
+    "LpPool": 22,
+    "MaxPool": 22,
+    # ONNX Runtime had these before ONNX did.
+    "LayerNormalization": 17,
+    "ThresholdedRelu": 10,
+}
 
 
 @dataclass(slots=True)

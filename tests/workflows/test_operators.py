@@ -1,4 +1,3 @@
-import numpy as np
 from onnx import helper
 
 from tensortap.workflows.operators import list_ops
@@ -15,7 +14,7 @@ def test_the_catalogue(cli):
     for key in [("ai.onnx", "Conv"), ("ai.onnx", "Loop"), ("paddle", "conv2d")]:
         assert found[key]["native"]
     assert not found["ai.onnx", "Det"]["native"]
-    assert not {"StringConcat", "SequenceAt", "MaxRoiPool"} & {name for _, name in found}
+    assert not {"StringConcat", "SequenceAt", "CastMap"} & {name for _, name in found}
     text = cli("ops")
     assert text.code == 0
     assert set(text.out.split()) >= {name for _, name in found}
@@ -37,9 +36,9 @@ def test_a_model_is_checked_without_its_inputs(cli, tmp_path):
 def test_every_missing_operator_is_named(cli, tmp_path):
     nodes = [
         node("Odd\x1b[2J", "x", "a", domain="acme"),
-        node("MaxRoiPool", "a rois", "y", pooled_shape=[1, 1]),
+        node("SequenceConstruct", "a", "y"),
     ]
-    model = build(nodes, {"x": normal(1, 1, 2, 2)}, {"rois": np.zeros((1, 5), np.float32)})
+    model = build(nodes, {"x": normal(1, 1, 2, 2)})
     model.opset_import.append(helper.make_opsetid("acme", 1))
     result = cli("ops", saved(model, tmp_path))
     assert (result.code, result.out.count("not supported")) == (1, 2)
