@@ -93,6 +93,7 @@ class Graph:
 
     `lods` names, for a tensor of sequences, the int64 tensor of offsets at each level.
     `device_names` has the tensors that a target calls by another name than their rows do.
+    `overridable` are the weights that the model also declares as inputs, which a feed may replace.
     """
 
     inputs: tuple[Input, ...]
@@ -101,6 +102,7 @@ class Graph:
     weights: Mapping[str, Source]
     lods: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     device_names: Mapping[str, str] = field(default_factory=dict)
+    overridable: tuple[Input, ...] = ()
 
     def __post_init__(self) -> None:
         known = {"", *self.weights, *(given.name for given in self.inputs)}

@@ -79,6 +79,8 @@ class FileSource:
     def read(self, block: Block) -> Array:
         if not self.file.is_current():
             raise UserError(f"{self.file.path} changed after the model was loaded. Load it again.")
+        if not block.size:  # an empty file cannot be mapped
+            return np.empty(block.shape, self.type.dtype)
         mapped = np.memmap(self.file.path, self.type.dtype, "r", self.offset, self.type.shape)
         values = np.asarray(mapped[block.index])
         return values if values.nbytes > _MAPPED_BYTES else values.copy()

@@ -97,12 +97,13 @@ def diagnose(
     if not math.isfinite(min_snr):
         raise UserError(f"--min-snr must be a finite number of dB, not {min_snr}.")
     loaded = Model(model, target)
-    low = _low_precision(loaded, precision, overflow, several(keep_fp32))
     location = None if output is None else store_location(output)
     mended = None if fix is None else destination(fix, loaded, overwrite)
     if location is not None:
         check_writable(location, overwrite)
     given = given_arrays(loaded.graph, inputs, sample, images)
+    loaded = loaded.overridden_by(given)
+    low = _low_precision(loaded, precision, overflow, several(keep_fp32))
     feeds = loaded.feeds(given, shapes, fill, seed)
     executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
     with closing(executor):

@@ -37,7 +37,7 @@ def given_arrays(
     """Files are named as `-i` takes them, and `sample` as `--sample` does."""
     if unknown := (images or {}).keys() - ImageOptions.__annotations__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    reader = SampleReader(graph.inputs, Preprocessing.of(**images or {}))
+    reader = SampleReader(graph.inputs, Preprocessing.of(**images or {}), graph.overridable)
     arrays = dict(inputs) if isinstance(inputs, Mapping) else {}
     try:
         files = [] if inputs is None or isinstance(inputs, Mapping) else several(inputs)
@@ -59,11 +59,12 @@ def given_arrays(
 def read_argument(argument: str, reader: SampleReader) -> dict[str, Array]:
     """Of the form NAME=FILE or, where the name is clear, FILE."""
     input_names = [wanted.name for wanted in reader.inputs]
-    name, file = _name_and_file(argument, input_names)
+    optional = [wanted.name for wanted in reader.optional]
+    name, file = _name_and_file(argument, input_names + optional)
     if is_image(file):
         return reader.image(located(file), name)
     try:
-        content = _read_file(Path(file).expanduser(), input_names)
+        content = _read_file(Path(file).expanduser(), input_names, optional)
     except OSError as error:
         unread = error.filename or file
         raise UserError(f"{unread} cannot be read: {error.strerror or error}.") from None
@@ -92,10 +93,10 @@ def _name_and_file(argument: str, input_names: Sequence[str]) -> tuple[str | Non
     return (name, file) if separator and not Path(argument).exists() else (None, argument)
 
 
-def _read_file(path: Path, input_names: Sequence[str]) -> Array | dict[str, Array]:
+def _read_file(path: Path, input_names: list[str], optional: list[str]) -> Array | dict[str, Array]:
     """One array, or arrays under their names."""
     if path.is_dir():
-        return read_test_data(path, input_names)
+        return read_test_data(path, input_names, optional)
     match path.suffix.lower():
         case ".bin" | ".raw":
             return read_raw(path)
@@ -103,5 +104,5 @@ def _read_file(path: Path, input_names: Sequence[str]) -> Array | dict[str, Arra
             return read_inputs(path)
         case ".pb":
             name, values = read_tensor(path)
-            return {name: values} if name in input_names else values
+            return {name: values} if name in input_names + optional else values
     return load_arrays(path, str(path))

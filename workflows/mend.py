@@ -50,7 +50,14 @@ def write_mended(model: str, inquiry: Inquiry, path: Path) -> None:
         draft = Path(folder, path.name)
         rounding = Rounding(precision.format, precision.saturate)
         weights = WeightWriter(to_source, _data_file(draft), rounding)
+        # A weight that was fed stays an input, with its default as it was.
+        inputs = {given.name for given in inquiry.survey.plan.graph.inputs}
+        fed = [weight for weight in proto.graph.initializer if weight.name in inputs]
+        defaults = [weights.written(weight, weight.name, weight.data_type) for weight in fed]
+        for weight in fed:
+            proto.graph.initializer.remove(weight)
         unsupported = mix_precisions(proto, inquiry.survey.wiring, inquiry.keep, weights)
+        proto.graph.initializer.extend(defaults)
         draft.write_bytes(proto.SerializeToString())
         if weights.data.exists():
             weights.data.replace(_data_file(path))

@@ -1,8 +1,10 @@
 """A loaded model with its plans: what every job that runs a model starts from."""
 
+import copy
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
@@ -10,6 +12,7 @@ from tensortap.ops.tensors import Array, TensorType
 from tensortap.pipeline.binding import bind_graph, kernels_of
 from tensortap.pipeline.errors import UserError, did_you_mean
 from tensortap.pipeline.frontends.load import load_model
+from tensortap.pipeline.graph import Graph, Input
 from tensortap.pipeline.passes.shapes import infer_facts
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan, make_plan
@@ -27,18 +30,21 @@ class Model:
     def __init__(self, name: str | os.PathLike[str], target: str, mem_reuse: bool = True) -> None:
         self._target, self._mem_reuse = find_target(target), mem_reuse
         self.name, self.target = os.fspath(name), self._target.name
-        self._loaded = load_model(self.name)
-        self.graph = self._target.rewritten(self._loaded)
-        self._bindings, self._kernels = bind_graph(self.graph), kernels_of(self.graph)
-        self._plan = functools.lru_cache(_PLANS_KEPT)(self._make_plan)
+        self._prepare(load_model(self.name))
+        self._start_caches()
 
     def __getstate__(self) -> dict[str, object]:
         """A worker that is sent the model makes its own plans."""
-        return {name: value for name, value in vars(self).items() if name != "_plan"}
+        return {name: value for name, value in vars(self).items() if name not in ("_plan", "_fed")}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        self._plan = functools.lru_cache(_PLANS_KEPT)(self._make_plan)
+        self._start_caches()
+
+    def overridden_by(self, given: Container[str]) -> "Model":
+        """With each weight that is given a feed made an input, which no fusion can then fold."""
+        fed = tuple(weight for weight in self.graph.overridable if weight.name in given)
+        return self._fed(fed) if fed else self
 
     def feeds(
         self,
@@ -48,8 +54,8 @@ class Model:
         seed: int = 0,
     ) -> dict[str, Array]:
         """An array for each input: checked where it is given, and filled where it is not."""
-        given = without_results(self.graph, given)
-        return resolve_feeds(self.graph.inputs, given, shapes or {}, fill, seed)
+        graph = self.overridden_by(given).graph
+        return resolve_feeds(graph.inputs, without_results(graph, given), shapes or {}, fill, seed)
 
     def plan(
         self,
@@ -63,7 +69,7 @@ class Model:
         """
         types = tuple((name, TensorType.of(value)) for name, value in feeds.items())
         placed_for = precision.name if precision and self._target.place else self._target.precision
-        return self._plan(types, parallelism, placed_for)
+        return self.overridden_by(feeds)._plan(types, parallelism, placed_for)
 
     def precision(
         self, name: str | None, overflow: str, keep_fp32: str | Iterable[str] = ()
@@ -79,6 +85,21 @@ class Model:
                 raise UserError(f"The model has no layer {given!r}.{did_you_mean(given, layers)}")
             keep.add(layers[given])
         return Precision.named(name or self._target.precision, overflow, frozenset(keep))
+
+    def _prepare(self, loaded: Graph) -> None:
+        self._loaded, self.graph = loaded, self._target.rewritten(loaded)
+        self._bindings, self._kernels = bind_graph(self.graph), kernels_of(self.graph)
+
+    def _start_caches(self) -> None:
+        self._plan = functools.lru_cache(_PLANS_KEPT)(self._make_plan)
+        self._fed = functools.lru_cache(_PLANS_KEPT)(self._with_inputs)
+
+    def _with_inputs(self, fed: tuple[Input, ...]) -> "Model":
+        model, graph, names = copy.copy(self), self._loaded, {weight.name for weight in fed}
+        weights = {name: source for name, source in graph.weights.items() if name not in names}
+        rest = tuple(weight for weight in graph.overridable if weight.name not in names)
+        model._prepare(replace(graph, inputs=graph.inputs + fed, weights=weights, overridable=rest))
+        return model
 
     def _make_plan(
         self, types: tuple[tuple[str, TensorType], ...], parallelism: Parallelism, precision: str

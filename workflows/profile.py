@@ -56,7 +56,8 @@ class Profiler:
     ) -> None:
         self._blocks, self._memory_limit = checked_blocks(blocks), parse_size(memory_limit)
         self._model = Model(model, target, mem_reuse)
-        self._precision = self._model.precision(precision, overflow, keep_fp32)
+        self._precision_options = precision, overflow, several(keep_fp32)
+        self._precision = self._model.precision(*self._precision_options)
         self._replayer = Replayer(self._precision, MEASURE)
         self._executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
 
@@ -84,6 +85,11 @@ class Profiler:
         """
         given = given_arrays(self._model.graph, inputs, sample, images)
         feeds = self._model.feeds(given, shapes, fill, seed)
+        # A weight that is fed is not folded, so a kept name may stand for another layer.
+        precision = self._model.overridden_by(given).precision(*self._precision_options)
+        if precision != self._precision:
+            self._replayer.forget()
+            self._precision, self._replayer = precision, Replayer(precision, MEASURE)
         parallelism = Parallelism(self._executor.thread_count(), self._blocks, self._memory_limit)
         plan = self._model.plan(feeds, parallelism, self._precision)
         dumped = matching_tensors(plan, several(dump_only))

@@ -44,11 +44,14 @@ def from_proto(model: onnx.ModelProto, to_source: ToSource = in_memory) -> Graph
     model = normalised(model)
     reader = LayerReader({domain_of(x.domain): x.version for x in model.opset_import}, to_source)
     layers = reader.read(model.graph)
+    # Before IR version 4 every weight had to be listed as an input, and none could be fed.
+    listed = model.graph.input if model.ir_version >= 4 else ()
     return Graph(
         inputs=tuple(_input(info) for info in model.graph.input if info.name not in reader.weights),
         outputs=tuple(info.name for info in model.graph.output),
         layers=layers,
         weights=reader.weights,
+        overridable=tuple(_input(info) for info in listed if info.name in reader.weights),
     )
 
 

@@ -5,15 +5,18 @@ import itertools
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
+from onnx import external_data_helper
 
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.flow import ENTER, FLOW, Body
+from tensortap.pipeline.frontends.onnx_weights import sparse_source
 from tensortap.pipeline.graph import Layer, Node, layer_names
 from tensortap.pipeline.onnx_nodes import attribute_value
-from tensortap.pipeline.sources import MemorySource, Source
+from tensortap.pipeline.sources import MemorySource, Source, read_whole
 
 DEEPEST_NESTING = 16
 _BODIES = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
@@ -61,13 +64,24 @@ class LayerReader:
                 continue
             while not outputs[-1]:
                 outputs.pop()
-            attributes = {a.name: attribute_value(a) for a in proto.attribute}
+            attributes = {a.name: self._attribute(a) for a in proto.attribute}
             opset = self.opsets.get(domain, 1)
             node = Node(proto.op_type, tuple(inputs), tuple(outputs), opset, attributes, domain)
             if any(subgraphs(proto)) or (proto.op_type in _BODIES and not domain):
                 node = self._control(proto.name or outputs[0], node, names, depth)
             self._add(proto.name, proto.op_type, node)
         self.weights |= {names.get(t.name, t.name): self.to_source(t) for t in graph.initializer}
+        for sparse in graph.sparse_initializer:
+            self.weights[names.get(sparse.values.name, sparse.values.name)] = self._sparse(sparse)
+
+    def _attribute(self, attribute: onnx.AttributeProto) -> Any:
+        if external_data_helper.uses_external_data(attribute.t):
+            return read_whole(self.to_source(attribute.t))
+        return attribute_value(attribute)
+
+    def _sparse(self, tensor: onnx.SparseTensorProto) -> Source:
+        values, indices = self.to_source(tensor.values), self.to_source(tensor.indices)
+        return sparse_source(values, indices, tuple(tensor.dims))
 
     def _add(self, name: str, op: str, node: Node) -> None:
         self._layers.append(Layer(name, op, (node,), tuple(filter(None, node.outputs))))
@@ -112,10 +126,12 @@ class LayerReader:
         for attribute in proto.attribute:
             if attribute.name == "value":
                 return self.to_source(attribute.t)
+            if attribute.name == "sparse_value":
+                return self._sparse(attribute.sparse_tensor)
             if attribute.name.startswith(("value_float", "value_int")):
                 dtype = np.float32 if "float" in attribute.name else np.int64
                 return MemorySource(np.array(attribute_value(attribute), dtype))
-        raise UserError(f"The constant {proto.output[0]!r} is not a dense tensor of numbers.")
+        raise UserError(f"The constant {proto.output[0]!r} is not a tensor of numbers.")
 
 
 def _check_arity(label: str, node: Node, body: onnx.GraphProto) -> None:
@@ -130,7 +146,8 @@ def _check_arity(label: str, node: Node, body: onnx.GraphProto) -> None:
 
 
 def _defined(graph: onnx.GraphProto) -> set[str]:
-    named = (entry.name for entries in (graph.input, graph.initializer) for entry in entries)
+    sparse = [tensor.values for tensor in graph.sparse_initializer]
+    named = (x.name for entries in (graph.input, graph.initializer, sparse) for x in entries)
     return {*named, *(name for proto in graph.node for name in proto.output)} - {""}
 
 

@@ -3,14 +3,24 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 from onnx import external_data_helper, numpy_helper
 
-from tensortap.ops.tensors import BFLOAT16, DType, TensorType
+from tensortap.ops.blocks import Block
+from tensortap.ops.tensors import BFLOAT16, Array, DType, Shape, TensorType
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.hub import blob_folders
 from tensortap.pipeline.frontends.onnx_packed import packed_bytes, packed_source
-from tensortap.pipeline.sources import SMALL_VALUES, FileSource, FileStamp, MemorySource, Source
+from tensortap.pipeline.sources import (
+    SMALL_VALUES,
+    FileSource,
+    FileStamp,
+    MemorySource,
+    Recipe,
+    Source,
+    read_whole,
+)
 
 _PROBE_BYTES = 256
 
@@ -27,6 +37,26 @@ def in_memory(tensor: onnx.TensorProto) -> MemorySource:
         return MemorySource(numpy_helper.to_array(tensor))
     except ValueError as error:
         raise UserError(f"The weight {tensor.name!r} is damaged: {error}.") from None
+
+
+def sparse_source(values: Source, indices: Source, shape: Shape) -> Source:
+    """`indices` has, for each value, a row of coordinates or a place in the flattened tensor."""
+    places = read_whole(indices)
+    if places.ndim == 2:
+        places = np.asarray(np.ravel_multi_index(tuple(places.T), shape))
+    kind = TensorType(shape, values.type.dtype)
+    if places.shape != values.type.shape or ((places < 0) | (places >= kind.size)).any():
+        raise ValueError("the indices of a sparse weight do not fit its values or its shape")
+    return Recipe(_dense, (values, MemorySource(places)), kind)
+
+
+def _dense(block: Block, values: Source, places: Source) -> Array:
+    starts = np.array([start for start, _ in block.spans])
+    at = np.transpose(np.unravel_index(read_whole(places), block.extent)) - starts
+    inside = ((at >= 0) & (at < block.shape)).all(axis=1)
+    out = np.zeros(block.shape, values.type.dtype)
+    out[*at[inside].T] = read_whole(values)[inside]
+    return out
 
 
 @dataclass(slots=True)

@@ -73,7 +73,9 @@ class Method:
             yield tally
 
     def read(self, sample: Sample) -> dict[str, Array]:
-        arrays = SampleReader(self.model().graph.inputs, self.settings.images).read(sample.location)
+        graph = self.model().graph
+        reader = SampleReader(graph.inputs, self.settings.images, graph.overridable)
+        arrays = reader.read(sample.location)
         if self.given is not None and arrays.keys() != self.given:
             raise UserError(
                 f"{sample.location} holds {listing(sorted(arrays))}, "
@@ -104,6 +106,8 @@ class Job:
         precision = model.precision(settings.precision, settings.overflow, settings.keep_fp32)
         method = Method(settings, precision, lambda: model)
         typical, given = _typical(method, dataset)
+        if (fed := model.overridden_by(given)) is not model:
+            return cls.of(name, store, settings, fed, dataset)
         if settings.images != Preprocessing() and not any(
             is_image(dataset[number].location) for number in range(len(dataset))
         ):

@@ -101,7 +101,8 @@ class Submission:
         for plugin in settings.plugins:
             load_plugin(plugin)
         model = self._load(settings.model, settings.target)
-        dataset = open_dataset(settings.dataset, SampleReader(model.graph.inputs, settings.images))
+        reader = SampleReader(model.graph.inputs, settings.images, model.graph.overridable)
+        dataset = open_dataset(settings.dataset, reader)
         return Job.of(name, store, settings, model, dataset)
 
     def _driver(self, executor: Executor) -> Driver:

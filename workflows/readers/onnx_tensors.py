@@ -36,7 +36,9 @@ def read_tensor(path: Path) -> tuple[str, Array]:
         raise refusal from None
 
 
-def read_test_data(folder: Path, input_names: Sequence[str]) -> dict[str, Array]:
+def read_test_data(
+    folder: Path, input_names: Sequence[str], optional: Sequence[str] = ()
+) -> dict[str, Array]:
     """From one test_data_set_N folder, or from the first one that `folder` holds."""
     files = _numbered(folder, r"input_([0-9]+)\.pb")
     if not files and (sets := _numbered(folder, "test_data_set_([0-9]+)")):
@@ -51,7 +53,7 @@ def read_test_data(folder: Path, input_names: Sequence[str]) -> dict[str, Array]
         )
     tensors = {number: read_tensor(file) for number, file in files.items()}
     named = dict(tensors.values())
-    if len(named) == len(tensors) and set(input_names).issuperset(named):
+    if len(named) == len(tensors) and {*input_names, *optional}.issuperset(named):
         return named
     if max(tensors) >= len(input_names):
         raise UserError(

@@ -27,6 +27,7 @@ T = TypeVar("T")
 class SampleReader:
     inputs: Sequence[Input]
     images: Preprocessing
+    optional: Sequence[Input] = ()  # taken only by name
 
     def read(self, location: str) -> dict[str, Array]:
         if match := re.fullmatch(r"(.+)\[([0-9]{1,18})\]", location, re.DOTALL):
@@ -51,9 +52,9 @@ class SampleReader:
             node = zarr.open(zarr_store(location), mode="r")
             if isinstance(node, zarr.Array):
                 return self._chosen(location, {"": node})
-            found = {wanted.name: node.get(wanted.name) for wanted in self.inputs}
+            found = {x.name: node.get(x.name) for x in (*self.inputs, *self.optional)}
             named = {name: array for name, array in found.items() if isinstance(array, zarr.Array)}
-            others = dict(node.arrays()) if len(named) < len(found) else {}
+            others = {} if all(x.name in named for x in self.inputs) else dict(node.arrays())
             return self._chosen(location, others | named)
 
     def _row(self, location: str, row: int) -> dict[str, Array]:
@@ -78,11 +79,12 @@ class SampleReader:
         names = [wanted.name for wanted in self.inputs]
         offsets = {level for name in names for level in levels_among(name, names)}
         needed = [name for name in names if name not in offsets]
+        names += [wanted.name for wanted in self.optional]
         if not arrays:
             raise UserError(f"{location} holds no arrays.")
         if all(name in arrays for name in needed):
             return {name: arrays[name] for name in names if name in arrays}
-        if len(arrays) == len(needed) == 1:
+        if len(arrays) == len(needed) == 1 and not any(x.name in arrays for x in self.optional):
             return dict(zip(needed, arrays.values(), strict=True))
         if strange := [name for name in arrays if name not in names]:
             held = "an array with no name" if strange == [""] else listing(strange)
@@ -94,7 +96,7 @@ class SampleReader:
 
     def _batched(self, name: str, array: Array) -> Array:
         """A sample may be saved without its batch axis."""
-        dims = next(wanted.dims for wanted in self.inputs if wanted.name == name)
+        dims = next(x.dims for x in (*self.inputs, *self.optional) if x.name == name)
         if dims and array.ndim == len(dims) - 1 and (dims[0] == 1 or not isinstance(dims[0], int)):
             return array[None]
         return array
