@@ -1,5 +1,6 @@
 """The operators that tensortap runs, or how it would run those of one model."""
 
+import importlib
 import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -68,6 +69,7 @@ def _all_operators() -> Iterator[Operator]:
             # A Constant becomes a weight when the model is loaded.
             native = schema.name == "Constant"
             yield Operator(schema.domain or _ONNX, schema.name, supported=True, native=native)
+    importlib.import_module("tensortap.pipeline.frontends.paddle.translate")  # fills the table
     for name in TRANSLATIONS:
         yield Operator(_PADDLE, name, supported=True, native=True)
 

@@ -1,6 +1,7 @@
 from onnx import helper
 
 from tensortap.workflows.operators import list_ops
+from tests.support.commands import run_as_process
 from tests.support.models import build, node, normal, saved
 from tests.support.outside import data_file
 
@@ -10,7 +11,7 @@ def by_name(result):
 
 
 def test_the_catalogue(cli):
-    found = by_name(cli("ops", "--json").json)
+    found = by_name(run_as_process("ops", "--json").json)  # in which no model has been loaded
     for key in [("ai.onnx", "Conv"), ("ai.onnx", "Loop"), ("paddle", "conv2d")]:
         assert found[key]["native"]
     assert not found["ai.onnx", "Det"]["native"]
