@@ -165,7 +165,7 @@ FAULTY = [
     ("x.pb", pb(A, dims=[-1, 4]), "damaged"),
     ("x.pb", pb(A, data_location=onnx.TensorProto.EXTERNAL), "another file"),
     ("x.pb", pb(np.array(["text"], object)), "not a tensor of numbers"),
-    ("x.pb", build([node("Neg", "a", "y")], {"a": A}).SerializeToString(), "not an ONNX tensor"),
+    ("x.pb", build([node("Neg", "a", "y")], {"a": A}).SerializeToString(), "as an ONNX tensor"),
     ("x.json", as_json(sample(a=npy_claiming((10**9,)))), "'a' in x.json"),
     ("x.json", as_json({"a": A.tolist()}), "not an array as Polygraphy saves it"),
     ("x.json", as_json({"lst": [], "polygraphy_class": "RunResults"}), "--save-inputs"),

@@ -5,7 +5,6 @@ Memory follows what a file holds, never what it claims.
 
 import functools
 import io
-import math
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
@@ -55,12 +54,12 @@ class Npy:
         return cls.of(functools.partial(_open, path), path.stat().st_size, str(path))
 
     @property
-    def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+    def type(self) -> TensorType:
+        return TensorType(self.shape, self.dtype.newbyteorder("="))
 
     @property
     def end(self) -> int:
-        return self.start + self.nbytes
+        return self.start + self.type.nbytes
 
     def check(self) -> None:
         if self.dtype.hasobject:
@@ -71,11 +70,17 @@ class Npy:
             raise self._wrong_length("truncated or damaged")
 
     def load(self) -> Array:
-        check_size(self.nbytes, self.where)
+        check_size(self.type.nbytes, self.where)
         self.check()
         if self.length > self.end:
             raise self._wrong_length("longer than one array")
         return self._whole()
+
+    def read(self, block: Block) -> Array:
+        """From a file on disk. It is mapped anew, since a lasting map's pages stay resident."""
+        with decoding(self.where, _KIND), self.opener() as file:
+            mapped = np.memmap(file, self.dtype, "r", self.start, self.shape, self.order)
+        return np.array(mapped[block.index], self.type.dtype)
 
     def entry(self, name: str) -> Entry:
         """For a comparison. Only an array of real numbers has values."""
@@ -99,8 +104,8 @@ class Npy:
     def _parts(self) -> Iterator[bytes]:
         with decoding(self.where, _KIND), self.opener() as file:
             file.read(self.start)
-            for done in range(0, self.nbytes, BYTES_AT_ONCE):
-                count = min(BYTES_AT_ONCE, self.nbytes - done)
+            for done in range(0, self.type.nbytes, BYTES_AT_ONCE):
+                count = min(BYTES_AT_ONCE, self.type.nbytes - done)
                 if len(part := file.read(count)) < count:
                     raise self._wrong_length("truncated or damaged")
                 yield part
@@ -108,26 +113,8 @@ class Npy:
     def _wrong_length(self, fault: str) -> UserError:
         return UserError(
             f"{self.where} is {fault}: {self.dtype} {dims(self.shape)} takes "
-            f"{self.nbytes:,} bytes. Copy or save it again."
+            f"{self.type.nbytes:,} bytes. Copy or save it again."
         )
-
-
-@dataclass(frozen=True, slots=True)
-class NpySource:
-    """An .npy file on disk, of which any block can be read alone."""
-
-    npy: Npy
-
-    @property
-    def type(self) -> TensorType:
-        return TensorType(self.npy.shape, self.npy.dtype.newbyteorder("="))
-
-    def read(self, block: Block) -> Array:
-        npy = self.npy
-        # Mapped anew for each block, since the pages of a lasting map would stay resident.
-        with decoding(npy.where, _KIND), npy.opener() as file:
-            mapped = np.memmap(file, npy.dtype, "r", npy.start, npy.shape, npy.order)
-        return np.array(mapped[block.index], self.type.dtype)
 
 
 def load_arrays(file: Path | bytes, where: str) -> Array | dict[str, Array]:

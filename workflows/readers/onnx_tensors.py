@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.frontends.onnx_weights import dtype_of
+from tensortap.workflows.readers.decoding import decoding
 
 _log = logging.getLogger(__name__)
 _LARGEST_FILE = 2**31 - 1  # protobuf's own limit
@@ -18,22 +18,17 @@ _LARGEST_FILE = 2**31 - 1  # protobuf's own limit
 
 def read_tensor(path: Path) -> tuple[str, Array]:
     """The tensor's name, which may be empty, and its values."""
-    refusal = UserError(
-        f"{path} is not an ONNX tensor, or is damaged. Save it with onnx.save_tensor."
-    )
-    if path.stat().st_size > _LARGEST_FILE:
-        raise refusal
-    try:
+    with decoding(path, "an ONNX tensor"):
+        if path.stat().st_size > _LARGEST_FILE:
+            raise ValueError("it is over 2 GiB")
         tensor = onnx.load_tensor_from_string(path.read_bytes())
         if onnx.external_data_helper.uses_external_data(tensor):
             raise UserError(f"{path} keeps its values in another file. Save them inside it.")
         # Almost any protobuf message parses as a tensor, if only as one with no type.
         if not tensor.data_type or min(tensor.dims, default=0) < 0:
-            raise refusal
+            raise ValueError("it has no type, or no valid shape")
         dtype_of(tensor.data_type, str(path))
         return tensor.name, onnx.numpy_helper.to_array(tensor)
-    except (DecodeError, OverflowError, TypeError, ValueError):
-        raise refusal from None
 
 
 def read_test_data(

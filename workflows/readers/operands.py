@@ -18,7 +18,7 @@ from tensortap.pipeline.sources import MemorySource, Source
 from tensortap.pipeline.streaming import MOST_BYTES_AT_ONCE
 from tensortap.workflows.readers.decoding import decoding
 from tensortap.workflows.readers.images import read_image
-from tensortap.workflows.readers.npy import Npy, NpySource
+from tensortap.workflows.readers.npy import Npy
 
 _LARGE_CHUNK_BYTES = 1 << 20
 
@@ -92,6 +92,6 @@ def _open_file(path: Path, needs_channels: bool) -> Source:
     if path.suffix.lower() == ".npy":
         npy = Npy.at(path)
         npy.check()
-        return NpySource(npy)
+        return npy
     values = read_image(path)
     return MemorySource(np.atleast_3d(values) if needs_channels else values)

@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from tensortap.pipeline.errors import UserError
+from tensortap.workflows.readers.decoding import decoding
 from tensortap.workflows.readers.msprof.fields import Entry, Fields
 
 _MAGIC = b"SQLite format 3\0"
@@ -45,11 +46,8 @@ def read_database(path: Path) -> list[Entry]:
 def _connected(path: Path) -> Iterator[sqlite3.Connection]:
     # Immutable, so that SQLite leaves no journal beside the user's file.
     address = f"{path.absolute().as_uri()}?mode=ro&immutable=1"
-    try:
-        with closing(sqlite3.connect(address, uri=True)) as database:
-            yield database
-    except (sqlite3.Error, UnicodeDecodeError) as error:
-        raise UserError(f"{path} cannot be read as a profiler's database: {error}.") from None
+    with decoding(path, "a profiler's database"), closing(sqlite3.connect(address, uri=True)) as db:
+        yield db
 
 
 def _missing_tables(database: sqlite3.Connection) -> list[str]:
