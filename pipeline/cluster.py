@@ -36,7 +36,7 @@ from tensortap.pipeline.sources import (
     files_of,
     read_whole,
 )
-from tensortap.pipeline.store import leave_sign
+from tensortap.pipeline.store_writer import leave_sign
 
 T = TypeVar("T")
 

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import Array, DType, TensorType
-from tensortap.pipeline.array_writer import ArrayWriter
 from tensortap.pipeline.findings import StatisticsTap
 from tensortap.pipeline.lods import offsets_of
 from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.sources import read_whole
 from tensortap.pipeline.statistics import Statistics
-from tensortap.pipeline.store import StoreWriter
+from tensortap.pipeline.store_writer import StoreWriter
+from tensortap.pipeline.zarr_writer import ArrayWriter
 
 
 class TensorRecord(NamedTuple):

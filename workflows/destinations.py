@@ -1,26 +1,27 @@
 """The files that `apply` writes. Each is built beside its place, and moved there once complete."""
 
 import functools
+import os
 import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import zarr
 from PIL import Image
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import Array, Shape, TensorType
 from tensortap.ops.vision.schema import either
+from tensortap.pipeline.atomic import replacing
 from tensortap.pipeline.errors import UserError, dims
-from tensortap.pipeline.store import FORMAT_VERSION
+from tensortap.pipeline.store import FORMAT_VERSION, MARK, find_mark
 from tensortap.pipeline.streaming import MOST_BYTES_AT_ONCE, Writer
+from tensortap.pipeline.zarr_writer import ArrayWriter
 from tensortap.workflows.render.text import size
 
-_MARK: Any = {"tensortap": {"format_version": FORMAT_VERSION, "kind": "apply"}}
+_APPLIED = {"format_version": FORMAT_VERSION, "kind": "apply"}
 # The channels that each format stores as they are.
 _IMAGE_CHANNELS = {
     ".bmp": (1, 3),
@@ -48,10 +49,10 @@ def check_destination(path: Path, tensor: TensorType, overwrite: bool) -> None:
         _check_image(path, tensor)
     elif suffix not in (".npy", ".zarr"):
         raise UserError(f"{path} must end in {either(['.npy', '.zarr', *_IMAGE_CHANNELS])}.")
-    if not path.parent.is_dir():
-        raise UserError(f"{path} cannot be written: {path.parent} is not a folder.")
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+        raise UserError(f"{path} cannot be written: {path.parent} is not a writable folder.")
     if path.exists():
-        if not (_is_our_array(path) if suffix == ".zarr" else path.is_file()):
+        if not (find_mark(str(path)) == _APPLIED if suffix == ".zarr" else path.is_file()):
             raise UserError(f"{path} exists, and `apply` did not write it. Choose another place.")
         if not overwrite:
             raise UserError(f"{path} exists. Pass --overwrite to replace it.")
@@ -61,49 +62,35 @@ def check_destination(path: Path, tensor: TensorType, overwrite: bool) -> None:
 
 @contextmanager
 def destination(path: Path, tensor: TensorType, chunks: Shape) -> Iterator[Destination]:
-    try:
-        folder = tempfile.TemporaryDirectory(prefix=".tensortap-", dir=path.parent)
-    except OSError as error:
-        raise UserError(f"{path} cannot be written: {error.strerror}.") from None
-    with folder:
-        draft = Path(folder.name, path.name)
+    with replacing(path) as draft:
         if path.suffix.lower() == ".zarr":
-            zarr.create_array(
-                draft, shape=tensor.shape, dtype=tensor.dtype, chunks=chunks, attributes=_MARK
-            )
-            yield Destination(functools.partial(_write_chunk, draft), parallel=True)
-            with suppress(FileNotFoundError):
-                path.rename(f"{draft}.replaced")
+            array = ArrayWriter(str(draft.parent), draft.name, {MARK: _APPLIED}, chunks, True)
+            yield Destination(functools.partial(_write_chunk, array), parallel=True)
         elif path.suffix.lower() == ".npy":
             np.lib.format.open_memmap(draft, "w+", tensor.dtype, tensor.shape)
+            if hasattr(os, "posix_fallocate"):  # a full disk kills a process that writes to a map
+                with draft.open("r+b") as file:
+                    os.posix_fallocate(file.fileno(), 0, draft.stat().st_size)
             yield Destination(functools.partial(_write_mapped, draft))
         else:
             pixels = np.empty(tensor.shape, tensor.dtype)
             yield Destination(lambda block, values: np.copyto(pixels[block.index], values))
             grey = pixels.shape[2:] == (1,)
             Image.fromarray(pixels[..., 0] if grey else pixels).save(draft, **_options(path))
-        draft.replace(path)
 
 
-def _write_chunk(path: Path, block: Block, values: Array) -> None:
+def _write_chunk(array: ArrayWriter, block: Block, values: Array) -> None:
     try:
-        array = zarr.open_array(path, mode="r+")
+        array.write(block, values, values.dtype)
     except FileNotFoundError:
         raise UserError(
-            f"Not every worker can see {path.parents[1]}. Give -o a place that they share."
+            f"Not every worker can see {Path(array.location).parent}. "
+            "Give -o a place that they share."
         ) from None
-    array[block.index] = values
 
 
 def _write_mapped(path: Path, block: Block, values: Array) -> None:
     np.lib.format.open_memmap(path, "r+")[block.index] = values
-
-
-def _is_our_array(path: Path) -> bool:
-    try:
-        return bool(zarr.open_array(path, mode="r").attrs["tensortap"] == _MARK["tensortap"])
-    except (KeyError, OSError, TypeError, ValueError):
-        return False
 
 
 def _options(path: Path) -> dict[str, Any]:

@@ -18,12 +18,8 @@ from tensortap.pipeline.executors import Executor
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.statistics import Statistics
-from tensortap.pipeline.store import (
-    FORMAT_VERSION,
-    check_writable,
-    store_location,
-    write_summary,
-)
+from tensortap.pipeline.store import FORMAT_VERSION, store_location
+from tensortap.pipeline.store_writer import check_writable, write_summary
 from tensortap.workflows.arguments import checked_blocks, parse_size, several
 from tensortap.workflows.inputs import ImageOptions, Inputs, given_arrays
 from tensortap.workflows.mend import destination, write_mended
@@ -127,7 +123,7 @@ def diagnose(
     for warning in warnings:
         _log.warning(warning)
     if location is not None:
-        write_summary(location, "diagnosis", summary)
+        write_summary(location, "diagnosis", summary, overwrite)
         _log.info(f"The diagnosis is stored in {location}")
     return Diagnosis(summary)
 

@@ -2,11 +2,11 @@
 
 import logging
 import os
-import tempfile
 from pathlib import Path
 
 import onnx
 
+from tensortap.pipeline.atomic import replacing
 from tensortap.pipeline.diagnosis.inquiry import Inquiry
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.export.mixed import mix_precisions
@@ -46,8 +46,7 @@ def write_mended(model: str, inquiry: Inquiry, path: Path) -> None:
     precision = inquiry.survey.precision
     assert precision.format is not None
     proto, to_source = _read(model)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".tensortap-") as folder:
-        draft = Path(folder, path.name)
+    with replacing(path) as draft:
         rounding = Rounding(precision.format, precision.saturate)
         weights = WeightWriter(to_source, _data_file(draft), rounding)
         # A weight that was fed stays an input, with its default as it was.
@@ -59,9 +58,6 @@ def write_mended(model: str, inquiry: Inquiry, path: Path) -> None:
         unsupported = mix_precisions(proto, inquiry.survey.wiring, inquiry.keep, weights)
         proto.graph.initializer.extend(defaults)
         draft.write_bytes(proto.SerializeToString())
-        if weights.data.exists():
-            weights.data.replace(_data_file(path))
-        draft.replace(path)
     if unsupported:
         _log.info(
             f"These operators stay in float32, since the model's opset has no {precision.name} "

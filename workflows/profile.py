@@ -3,17 +3,17 @@
 import logging
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from tensortap.ops.tensors import Array
-from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.execution import execute
 from tensortap.pipeline.findings import Tap
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.progress import Flag, Progress, job_name
 from tensortap.pipeline.replay import Replayer
-from tensortap.pipeline.store import StoreWriter, check_writable, store_location
+from tensortap.pipeline.store import store_location
+from tensortap.pipeline.store_writer import StoreWriter, check_writable
 from tensortap.pipeline.summary import Summary, summarise
 from tensortap.pipeline.taps import MEASURE, DumpTap, TensorRecord, dump_offsets, dump_taps
 from tensortap.workflows.arguments import checked_blocks, parse_size, several
@@ -100,7 +100,7 @@ class Profiler:
             return Run(summary, None, outputs)
         location = store_location(dated_store() if output is None else output)
         check_writable(location, overwrite)
-        run = self._profile_into(location, plan, feeds, dumped)
+        run = self._profile_into(location, plan, feeds, dumped, overwrite)
         _log.info(f"The run is stored in {location}")
         return run
 
@@ -115,23 +115,23 @@ class Profiler:
         self.close()
 
     def _profile_into(
-        self, location: str, plan: Plan, feeds: Mapping[str, Array], dumped: Collection[str]
+        self,
+        location: str,
+        plan: Plan,
+        feeds: Mapping[str, Array],
+        dumped: Collection[str],
+        overwrite: bool,
     ) -> Run:
-        if dumped:
-            store = StoreWriter.begin(location)
-            try:
+        with StoreWriter.replacing(location, "profile", overwrite) as store:
+            if dumped:
                 self._executor.check_reaches(location)
-                taps = dump_taps(plan, store, dumped)
-                summary, outputs, records = self._profile(plan, feeds, taps)
-                lods = dump_offsets(plan, store, dumped, feeds, records)
-            except UserError:
-                store.discard()
-                raise
-        else:  # nothing streams, so an earlier run can stay until this one has succeeded
-            summary, outputs, _ = self._profile(plan, feeds, {})
-            store, lods = StoreWriter.begin(location), {}
-        store.finish(summary.to_dict() | ({"lods": lods} if lods else {}))
-        return Run(summary, location, outputs, lods)
+            taps = dump_taps(plan, store, dumped) if dumped else {}
+            summary, outputs, records = self._profile(plan, feeds, taps)
+            lods = dump_offsets(plan, store, dumped, feeds, records)
+            arrays: dict[str, Any] = {"run": store.token} if dumped else {}
+            arrays |= {"lods": lods} if lods else {}
+            store.publish({"summary": summary.to_dict() | arrays})
+        return Run(summary, location, outputs, arrays)
 
     def _profile(
         self, plan: Plan, feeds: Mapping[str, Array], dumps: Mapping[str, DumpTap]

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensortap.ops.tensors import Array
+from tensortap.ops.tensors import Array, Shape
+from tensortap.pipeline.atomic import replacing
 from tensortap.pipeline.errors import UserError, did_you_mean, listing
-from tensortap.pipeline.store import read_array, read_summary, store_location
+from tensortap.pipeline.store import opened_array, read_summary, store_location
 from tensortap.pipeline.summary import Row, Summary
 from tensortap.workflows.arguments import check_new_file
 
@@ -22,14 +23,17 @@ class Run:
         summary: Summary,
         store: str | None,
         outputs: Mapping[str, Array] | None = None,
-        lods: Mapping[str, Any] | None = None,
+        arrays: Mapping[str, Any] | None = None,
     ) -> None:
+        """`arrays` has the keys that a stored summary adds for a dump: `run` and `lods`."""
+        arrays = arrays or {}
+        self._token = arrays.get("run")
         self._summary = summary
         self._store = store
         self._outputs = dict(outputs or {})
         self._lods = {
             name: (str(entry["path"]), tuple(entry["shape"]))
-            for name, entry in dict(lods or {}).items()
+            for name, entry in dict(arrays.get("lods", {})).items()
         }
 
     @property
@@ -47,7 +51,7 @@ class Run:
         A fresh run also has the model's outputs.
         """
         if self._store is not None and name in self._lods:
-            return read_array(self._store, *self._lods[name])
+            return self._read(*self._lods[name])
         row = None if name in self._outputs else self._row(name)
         if row is None or row.name in self._outputs:
             return self._outputs[name if row is None else row.name]
@@ -55,7 +59,11 @@ class Run:
             raise UserError(f"{row.name!r} is unused: inference never writes it.")
         if self._store is None or row.path is None:
             raise UserError(f"{row.name!r} was not dumped. Profile again with --dump.")
-        return read_array(self._store, row.path, row.shape)
+        return self._read(row.path, row.shape)
+
+    def _read(self, path: str, shape: Shape) -> Array:
+        with opened_array(str(self._store), path, shape, self._token) as array:
+            return np.asarray(array[...])
 
     def _row(self, name: str) -> Row:
         rows = {row.alias: row for row in self._summary.tensors if row.alias}
@@ -90,7 +98,7 @@ def open_run(store: str | os.PathLike[str]) -> Run:
     location = store_location(store)
     try:
         summary = read_summary(location)
-        return Run(Summary.from_dict(summary), location, lods=summary.get("lods"))
+        return Run(Summary.from_dict(summary), location, arrays=summary)
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{location} has a damaged summary. Profile again.") from error
 
@@ -100,5 +108,7 @@ def save_tensor(run: Run, name: str, path: Path, overwrite: bool) -> None:
         raise UserError(f"--save writes NumPy's format, so {path} must end in .npy.")
     check_new_file(path, overwrite)
     values = run.tensor(name)
-    with path.open("wb") as file:
-        np.save(file, values)
+    with replacing(path) as draft, draft.open("wb") as file:
+        # Not `np.save`, whose error on a full disk gives no cause.
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(values))
+        file.write(values.ravel("A").data)

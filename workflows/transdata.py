@@ -11,13 +11,12 @@ from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.store import (
     FORMAT_VERSION,
-    check_writable,
     is_store,
     read_kind,
     read_summary,
     store_location,
-    write_summary,
 )
+from tensortap.pipeline.store_writer import check_writable, write_summary
 from tensortap.pipeline.transdata.profiled import Predictions, summarise_profile
 from tensortap.pipeline.transdata.summary import TransDataSummary, added
 from tensortap.workflows.inputs import ImageOptions, Inputs, given_arrays
@@ -102,7 +101,7 @@ def transdata(
             predictions = Predictions(plan, stored)
         result = TransData(_of_profile(Path(name).expanduser(), predictions))
     if location:
-        write_summary(location, "transdata", result.to_dict())
+        write_summary(location, "transdata", result.to_dict(), overwrite)
         _log.info(f"The summary is stored in {location}")
     return result
 

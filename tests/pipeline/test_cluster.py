@@ -3,10 +3,12 @@
 import pickle
 from collections import Counter
 
+import ml_dtypes
 import numpy as np
 import psutil
 import pytest
 import threadpoolctl
+import zarr
 from distributed import SchedulerPlugin, get_task_stream
 
 from tensortap import Profiler, UserError, open_run
@@ -135,3 +137,24 @@ def test_scheduler_flag(client, cli):
     )
     on_threads = cli("profile", "example:segmenter", "--json", "--threads", 2)
     assert on_cluster.json["tensors"][-1]["std"] == on_threads.json["tensors"][-1]["std"]
+
+
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning")  # of the statistics
+@pytest.mark.parametrize("placement", ["threads", "cluster"])
+def test_every_dtype_is_dumped_exactly(client, tmp_path, placement):
+    integers = [np.dtype(f"{sign}{size}") for sign in "iu" for size in (1, 2, 4, 8)]
+    floats = [np.dtype(name) for name in ("f2", "f4", "f8", "c8", "c16")]
+    narrow = [np.dtype(getattr(ml_dtypes, n)) for n in ("bfloat16", "float8_e5m2", "float8_e4m3fn")]
+    feeds = {t.name: np.array([np.iinfo(t).min, 1, np.iinfo(t).max - 1], t) for t in integers}
+    feeds |= {t.name: np.array([0.1, -1 / 3, 7]).astype(t) for t in floats + narrow}
+    feeds["bool"] = np.array([True, False, True])
+    nodes = [node("Transpose", [name], [f"{name} out"]) for name in feeds]
+    model = saved(
+        build(nodes, feeds, outputs=[f"{name} out" for name in feeds], opset=21), tmp_path
+    )
+    profiler = Profiler(model, blocks=2, client=client if placement == "cluster" else None)
+    run = profiler.run(feeds, output=tmp_path / "run", dump=True)
+    for row, given in zip(run.to_dict()["tensors"], feeds.values(), strict=True):
+        expected = given.astype("f4") if given.dtype in narrow else given
+        stored = zarr.open_array(tmp_path / "run" / row["path"])[...]
+        np.testing.assert_array_equal(stored, expected, strict=True)

@@ -101,6 +101,21 @@ class ComposeCluster(ExitStack):
         )
 
 
+def _identities(folder, settings):
+    """An administrator, and the key `team`, which may use only what is under runs/team/."""
+    allowed = {
+        settings["AWS_ACCESS_KEY_ID"]: ["Admin", "Read", "Write", "List"],
+        "team": [f"{action}:runs/team/*" for action in ("Read", "Write", "List")],
+    }
+    secret = settings["AWS_SECRET_ACCESS_KEY"]
+    identities = [
+        {"name": key, "credentials": [{"accessKey": key, "secretKey": secret}], "actions": actions}
+        for key, actions in allowed.items()
+    ]
+    (folder / "identities.json").write_text(json.dumps({"identities": identities}))
+    return folder / "identities.json"
+
+
 @contextmanager
 def s3_server(folder):
     """SeaweedFS. It gives the settings with which a client asks no other host."""
@@ -117,6 +132,7 @@ def s3_server(folder):
     # Of two flags of one name, the later counts.
     command = [weed, *shlex.split(COMPOSE["services"]["store"]["command"]), f"-dir={folder}"]
     command += ["-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0"]
+    command += [f"-s3.config={_identities(folder, settings)}"]
     command += [f"-{name}.port={port}" for name, port in ports.items()]
     with running(command, settings, cwd=folder):
         eventually(lambda: fetched(f"{settings['AWS_ENDPOINT_URL']}/healthz") is not None)

@@ -146,7 +146,7 @@ def test_only_its_own_output_is_replaced(cli):
         ("Rotat in.npy -o y.npy", ["Did you mean 'Rotate'"]),
         ("Rotate none.npy -o y.npy", ["none.npy does not exist"]),
         ("Rotate in.npy -o y.txt", [".npy, .zarr"]),
-        ("Rotate in.npy -o none/y.npy", ["not a folder"]),
+        ("Rotate in.npy -o none/y.npy", ["not a writable folder"]),
         ("Rotate in.npy -o y.npy -o z.npy", ["one output, not 2"]),
         ("Rotate in.npy -a angle=45 -o y.npy", ["90, 180 or 270"]),
         ("Rotate in.npy -a degrees=90 -o y.npy", ["no attribute 'degrees'", "angle"]),

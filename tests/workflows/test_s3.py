@@ -10,6 +10,7 @@ import zarr
 import tensortap
 from tests.support.batches import conv_model, figures, save_samples
 from tests.support.models import normal, saved
+from tests.support.replacing import Runs, assert_one_writer_wins, before_each_change
 from tests.support.services import ComposeCluster, s3_server
 
 
@@ -87,3 +88,52 @@ def test_a_store_that_cannot_be_used_is_named(use, cli, tmp_path):
         use(AWS_ENDPOINT_URL=f"http://127.0.0.1:{reserved.getsockname()[1]}")
         result = cli(*job, "s3://runs/run")
     assert result.code == 3 and "cannot be reached" in result.err
+
+
+def keys(folder):
+    return [
+        key.removeprefix(f"{folder}/")
+        for key in s3fs.S3FileSystem(use_listings_cache=False).find(folder)
+    ]
+
+
+@pytest.mark.parametrize("kind", ["profile", "jobs"])
+def test_a_store_is_one_whole_run_before_each_request(use, cli, tmp_path, kind):
+    runs, store, seen = Runs(cli, tmp_path, kind), f"s3://runs/whole-{kind}", []
+    assert runs.write(store, 2).code == 0
+    with before_each_change(lambda: seen.append(runs.read(store))):
+        assert runs.write(store, 3).code == 0
+    assert seen == sorted(seen) and set(seen) == {2, 3}
+    runs.write("local", 3)
+    assert keys(f"runs/whole-{kind}") == runs.files("local")
+
+
+def test_of_two_writers_one_wins(use, cli, tmp_path):
+    runs = Runs(cli, tmp_path, "profile")
+    runs.write("local", 2)
+    assert_one_writer_wins(runs, "s3://runs/contested", lambda: keys("runs/contested"), stride=3)
+
+
+@pytest.mark.parametrize("name", ["v[12]", "v?", "v*", "v1::v2"])
+def test_a_url_is_no_pattern(use, cli, tmp_path, name):
+    runs = Runs(cli, tmp_path, "profile")
+    for store, factor in [("v1", 2), (name, 3), (name, 4)]:
+        assert runs.write(f"s3://runs/names/{store}.zarr", factor).code == 0
+    assert [runs.read(f"s3://runs/names/{store}.zarr") for store in ("v1", name)] == [2, 4]
+    for folder in ("v1", name):
+        with s3fs.S3FileSystem().open(f"runs/sets/{folder}/{len(folder)}[0].npy", "wb") as file:
+            np.save(file, np.ones(2, "f4"))
+    for dataset in (f"s3://runs/sets/{name}", f"s3://runs/sets/{name}/{len(name)}[0].npy"):
+        found = cli("batch", "2.onnx", dataset, "-o", "run", "--overwrite", "--json").json
+        assert [entry["sample"] for entry in found["worst"]] == [f"{len(name)}[0].npy"]
+
+
+@pytest.mark.parametrize("kind", ["profile", "batch"])
+def test_keys_that_are_limited_to_a_prefix(use, cli, tmp_path, kind):
+    runs = Runs(cli, tmp_path, kind)
+    use(AWS_ACCESS_KEY_ID="team")
+    for factor in (2, 3):
+        result = runs.write(f"s3://runs/team/{kind}", factor)
+        assert result.code == 0, result.err
+        assert runs.read(f"s3://runs/team/{kind}") == factor
+    runs.write("s3://runs/others/run", 2).assert_refused("denied")

@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+import xarray
 import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -91,20 +92,36 @@ def test_scalars_empty_tensors_and_non_finite_figures_are_stored(tmp_path):
     json.loads((tmp_path / "run/zarr.json").read_text(), parse_constant=pytest.fail)
 
 
+def test_xarray_opens_a_dump(tmp_path):
+    nodes = [
+        node("Transpose", "x", "turned"),
+        node("MatMul", "x turned", "square"),
+        node("Less", "x x", "flags"),
+        node("Slice", "x zero zero", "empty"),
+        node("ReduceSum", "square", "scalar", keepdims=0),
+    ]
+    feeds = {"x": normal(5, 3)}
+    model = saved(build(nodes, feeds, {"zero": ints(0)}, ["scalar", "flags", "empty"]), tmp_path)
+    run = Profiler(model, blocks=2).run(feeds, output=tmp_path / "run", dump=True)
+    dataset = xarray.open_zarr(tmp_path / "run", group="tensors", consolidated=False)
+    assert len(dataset) == len(nodes)
+    for array in dataset.values():
+        np.testing.assert_array_equal(array.values, run.tensor(array.attrs["name"]), strict=True)
+
+
 def test_a_killed_run_never_reads_as_complete(tmp_path, small, cli):
     store = tmp_path / "run.zarr"
-    cli("profile", small, "-o", store)
     names = ["x", *(f"t{at}" for at in range(3000))]
     nodes = [node("Neg", [a], [b]) for a, b in itertools.pairwise(names)]
     model = saved(build(nodes, {"x": [4]}), tmp_path, "long.onnx")
     process = subprocess.Popen([*PROGRAM, "profile", model, "--dump", "-o", store, "--overwrite"])
-    while process.poll() is None and not any(store.glob("tensors/00002/c*")):
+    while process.poll() is None and not any(store.glob(".tensortap/*/tensors/00002/c*")):
         time.sleep(0.005)
     process.kill()
     assert process.wait() != 0
     cli("show", store).assert_refused("incomplete")
     assert cli("profile", small, "-o", store, "--overwrite").code == 0
-    assert not (store / "tensors").exists()
+    assert [path.name for path in store.iterdir()] == ["zarr.json"]
 
 
 def test_a_lost_chunk_is_not_read_as_zeros(tmp_path, small):

@@ -22,23 +22,27 @@ Watcher = Callable[[Progress], None]
 
 @dataclass(frozen=True, slots=True)
 class Driver:
-    """`methods` are the jobs', with the models that the workers keep under the names `kept`."""
+    """`methods` are the jobs', with the models that the workers keep under the names `kept`.
+
+    `finish` ends the run's hold on its store, once every job has its summary.
+    """
 
     jobs: Sequence[Job]
     ledgers: Sequence[Ledger]
     methods: Sequence[Method]
     kept: Sequence[str]
+    finish: Callable[[], None]
 
-    def run(self, executor: Executor, watcher: Watcher | None = None) -> dict[str, int]:
-        """How many samples were computed for each job's store, and not found in it."""
-        computed: dict[str, int] = {}
+    def run(self, executor: Executor, watcher: Watcher | None = None) -> list[int]:
+        """How many samples were computed for each job, and not found in its store."""
+        computed: list[int] = []
         try:
             stored = [set(shard_keys(job.store)) for job in self.jobs]
             # One stream for all jobs, so that no worker idles while a job's last shards end.
             with closing(executor.stream(self._calls())) as results:
                 for job, ledger, keys in zip(self.jobs, self.ledgers, stored, strict=True):
                     meter = _Meter(job, ledger, keys, [executor.report, *filter(None, [watcher])])
-                    computed[job.store] = _merge(job, ledger, results, meter)
+                    computed.append(_merge(job, ledger, results, meter))
         except Exception as error:
             for ledger in self.ledgers[len(computed) :]:
                 ledger.note_failure(str(error) or type(error).__name__)
@@ -46,6 +50,7 @@ class Driver:
         finally:
             for name in self.kept:
                 executor.release(name)
+        self.finish()
         return computed
 
     def as_task(self) -> Callable[[], None]:

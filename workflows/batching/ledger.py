@@ -10,29 +10,23 @@ from typing import Any, Self
 from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.pipeline.fingerprint import fingerprint
 from tensortap.pipeline.locations import names_in, remove
-from tensortap.pipeline.store import (
-    SHARDS,
-    StoreWriter,
-    check_writable,
-    is_store,
-    read_attributes,
-    read_mark,
-    write_attributes,
-)
+from tensortap.pipeline.store import SHARDS, find_mark, read_attributes, read_mark
+from tensortap.pipeline.store_writer import StoreWriter, check_writable
 from tensortap.pipeline.tally import Tally
 from tensortap.workflows.batching.job import Job
 
 
 @dataclass(frozen=True, slots=True)
 class Ledger:
-    """`token` stands for all of a job's shards, and so tells its store from a later one."""
-
-    store: str
+    writer: StoreWriter
     shard_size: int
-    token: str
+
+    @property
+    def store(self) -> str:
+        return self.writer.location
 
     @classmethod
-    def open(cls, job: Job) -> Self:
+    def open(cls, job: Job, writer: StoreWriter) -> Self:
         """On a store that is empty or the job's own. Records of changed samples are dropped."""
         mark = read_mark(job.store)
         size = mark.get("shard_size")
@@ -40,39 +34,37 @@ class Ledger:
             # Never from the number of workers, or the merged figures would depend on it.
             size = math.ceil(math.sqrt(len(job.dataset)) / 3)
         keys = [key for key, _ in job.shards(size)]
-        ledger, settings = cls(job.store, size, fingerprint(keys)), job.method.settings
+        token, settings = fingerprint(keys), job.method.settings
         profile = {"command": settings.profile_arguments(), "images": settings.images.flags()}
-        content = {"setup": job.setup, "shard_size": size, "token": ledger.token}
-        if mark.get("token") == ledger.token and "summary" in mark:
+        content = {"setup": job.setup, "shard_size": size, "token": token}
+        if mark.get("token") == token and "summary" in mark:
             content["summary"] = mark["summary"]
-        StoreWriter(job.store, "batch").mark(content | {"heading": job.heading, "profile": profile})
-        write_attributes(f"{job.store}/{SHARDS}", {})
-        for key in set(shard_keys(job.store)).difference(keys):
+        stale = set(shard_keys(job.store)).difference(keys)
+        writer.mark(content | {"heading": job.heading, "profile": profile})
+        writer.write_group(SHARDS, {})
+        for key in stale:
             remove(f"{job.store}/{SHARDS}/{key}")
-        return ledger
+        return cls(writer, size)
 
     def mark(self) -> dict[str, Any]:
-        mark = read_mark(self.store) if is_store(self.store) else {}
-        if mark.get("token") != self.token:
-            raise RunFailed(f"{self.store} was removed or replaced, or a worker cannot see it.")
-        return mark
+        self.writer.check_owner()
+        return read_mark(self.store)
 
     def write(self, key: str, tally: Tally) -> None:
-        self.mark()
-        write_attributes(f"{self.store}/{SHARDS}/{key}", tally.encoded())
+        self.writer.write_group(f"{SHARDS}/{key}", tally.encoded())
 
     def finish(self, summary: dict[str, Any]) -> None:
-        StoreWriter(self.store, "batch").mark(self.mark() | {"summary": summary})
+        self.writer.mark(self.mark() | {"summary": summary})
 
     def note_failure(self, reason: str) -> None:
         """For `show`, since a detached driver has no terminal. The store may be what failed."""
         with suppress(OSError, RunFailed, UserError):
-            StoreWriter(self.store, "batch").mark(self.mark() | {"error": reason})
+            self.writer.mark(self.mark() | {"error": reason})
 
 
 def can_resume(store: str, job: Job | None) -> bool:
     """False for a free place. Refuses any store but the job's own or, for None, one of jobs."""
-    mark = read_mark(store) if is_store(store) else {}
+    mark = find_mark(store)
     if mark.get("kind") != "batch" or ("setup" if job is None else "jobs") in mark:
         check_writable(store, overwrite=False)
         return False

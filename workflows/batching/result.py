@@ -1,24 +1,31 @@
 """The result of a batch, as its store holds it."""
 
 import copy
+import logging
 import os
 from collections.abc import Mapping
 from typing import Any
 
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.store import FORMAT_VERSION, JOBS, read_mark, read_summary, store_location
+from tensortap.pipeline.store_writer import drafts_of
 from tensortap.pipeline.tally import Tally
 from tensortap.workflows.batching.ledger import stored_shards
 from tensortap.workflows.batching.summary import summarise
+
+_log = logging.getLogger(__name__)
 
 
 class Batch:
     """One job or several, finished or as far as they have come."""
 
-    def __init__(self, store: str, computed: Mapping[str, int] | None = None) -> None:
+    def __init__(
+        self, store: str, computed: Mapping[str, int] | None = None, draft: str | None = None
+    ) -> None:
+        """With `draft`, it is the batch there, which is to replace the store's."""
         self._store = store
         try:
-            self._summary = _read(store, computed or {})
+            self._summary = _read(draft or store, computed or {})
         except (KeyError, TypeError, ValueError) as error:
             raise UserError(f"{store} is damaged. Run the batch again.") from error
 
@@ -37,7 +44,10 @@ class Batch:
 
 def open_batch(store: str | os.PathLike[str]) -> Batch:
     """Open a batch's store, also while it runs or after it was stopped."""
-    return Batch(store_location(store))
+    batch = Batch(store_location(store))
+    for draft in drafts_of(batch.store):
+        _log.warning(f"This is the earlier run. The one that is to replace it is in {draft}")
+    return batch
 
 
 def job_store(store: str, name: str) -> str:
@@ -47,7 +57,8 @@ def job_store(store: str, name: str) -> str:
 def _read(store: str, computed: Mapping[str, int]) -> dict[str, Any]:
     mark = read_mark(store)
     if mark.get("kind") == "batch" and "jobs" in mark:
-        stores = {name: job_store(store, name) for name in mark["jobs"]}
+        root = f"{store}/{mark['draft']}" if "draft" in mark else store
+        stores = {name: job_store(root, name) for name in mark["jobs"]}
         jobs = [{"name": name, "store": at, **_job(at, computed)} for name, at in stores.items()]
         return {
             "format_version": FORMAT_VERSION,

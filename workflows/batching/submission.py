@@ -4,7 +4,8 @@ import functools
 import logging
 import os
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,14 +16,8 @@ from tensortap.pipeline.fingerprint import fingerprint
 from tensortap.pipeline.locations import exists
 from tensortap.pipeline.plugins import load_plugin
 from tensortap.pipeline.progress import job_name
-from tensortap.pipeline.store import (
-    JOBS,
-    StoreWriter,
-    check_writable,
-    is_store,
-    store_location,
-    write_attributes,
-)
+from tensortap.pipeline.store import JOBS, find_mark, holds_results, read_mark, store_location
+from tensortap.pipeline.store_writer import StoreWriter, check_writable
 from tensortap.workflows.arguments import Place
 from tensortap.workflows.batching.driver import Driver, Watcher
 from tensortap.workflows.batching.job import Job
@@ -73,17 +68,20 @@ class Submission:
     def run(self, executor: Executor, watcher: Watcher | None = None) -> Batch:
         driver = self._driver(executor)
         _log.info(f"The run is stored in {self._store}; the same command resumes it.")
-        return Batch(self._store, driver.run(executor, watcher))
+        stores = [job.store for job in self._jobs]
+        return Batch(self._store, dict(zip(stores, driver.run(executor, watcher), strict=True)))
 
     def detach(self, executor: Executor) -> Batch:
         from tensortap.pipeline.cluster import Cluster
 
         assert isinstance(executor, Cluster), "check_detach has refused any other"
-        executor.detach(self._driver(executor).as_task())
+        driver = self._driver(executor)
+        started = Batch(self._store, draft=self._root)
+        executor.detach(driver.as_task())
         _log.info(
             f"It runs on the cluster. To follow it: tensortap show {shlex.quote(self._store)}"
         )
-        return Batch(self._store)
+        return started
 
     def _from_file(self, path: Path, output: Place | None, options: Mapping[str, Any]) -> None:
         default = Settings("", "")
@@ -112,34 +110,55 @@ class Submission:
                     f"Not every worker can see {root}. Put the dataset in a folder that they "
                     "share, or at an s3:// URL for which they have the keys."
                 )
-        self._begin(executor)
-        ledgers = [Ledger.open(job) for job in self._jobs]
-        if self._several:
-            write_attributes(f"{self._store}/{JOBS}", {})
-            StoreWriter(self._store, "batch").mark({"jobs": [job.name for job in self._jobs]})
+        writer = self._claim(executor)
+        # A finished run stays until this one is complete, which meanwhile is a store in the draft.
+        drafted = self._overwrite and holds_results(find_mark(self._store))
+        self._root = root = writer.draft if drafted else self._store
+        jobs = [replace(j, store=root + j.store.removeprefix(self._store)) for j in self._jobs]
+        writers = {self._store: writer}
+        with ExitStack() as on_failure, writer.explaining_errors():
+            if self._overwrite and not drafted:
+                writer.clear()
+            for store in (root, *(job.store for job in jobs)):
+                writers[store] = writers.get(store) or StoreWriter.claim(store, "batch")
+                on_failure.callback(writers[store].release)
+                writer.check_owner()  # or else the stores inside it are another run's
+            ledgers = [Ledger.open(job, writers[job.store]) for job in jobs]
+            if self._several:
+                writers[root].write_group(JOBS, {})
+                writers[root].mark({"jobs": [job.name for job in jobs]})
+            on_failure.pop_all()
         kept, methods = {}, []
-        for job in self._jobs:
+        for job in jobs:
             # A resumed run replaces what a killed one left on the workers, as the name is the same.
             name = f"tensortap-{fingerprint(self._store, job.setup['model'], job.setup['target'])}"
             if name not in kept:
                 kept[name] = executor.keep(name, job.method.model())
             methods.append(replace(job.method, model=kept[name]))
-        return Driver(self._jobs, ledgers, methods, list(kept))
+        finish = functools.partial(_finish, list(writers.values()), drafted)
+        return Driver(jobs, ledgers, methods, list(kept), finish)
 
-    def _begin(self, executor: Executor) -> None:
-        """An earlier run is cleared only once the workers are known to reach its store."""
-        new = None if is_store(self._store) else StoreWriter.begin(self._store, "batch")
+    def _claim(self, executor: Executor) -> StoreWriter:
+        """The draft is named by the jobs, so that the same command resumes it."""
+        draft_name = fingerprint([(job.name, job.setup) for job in self._jobs])
+        writer = StoreWriter.claim(self._store, "batch", draft_name)
         try:
             executor.check_reaches(self._store)
         except UserError:
-            if new:
-                new.discard()
+            writer.release()
             raise
-        if self._overwrite:
-            StoreWriter.begin(self._store, "batch")
-        for job in self._jobs:
-            if not is_store(job.store):
-                StoreWriter.begin(job.store, "batch")
+        return writer
+
+
+def _finish(writers: Sequence[StoreWriter], drafted: bool) -> None:
+    """The first writer owns the store, and the others the stores inside it."""
+    outer, *inner = writers
+    with outer.explaining_errors():
+        for writer in inner:
+            writer.finish()
+        if drafted:
+            outer.publish(read_mark(outer.draft))
+    outer.finish()
 
 
 def check_detach(detach: bool, has_cluster: bool) -> None:

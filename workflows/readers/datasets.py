@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from fsspec.utils import glob_translate
+
 from tensortap.pipeline.errors import UserError, dims, listing
 from tensortap.pipeline.fingerprint import fingerprint
-from tensortap.pipeline.locations import exists, filesystem, is_url, located, reaching
+from tensortap.pipeline.locations import exists, is_file, is_url, located, objects_in
 from tensortap.workflows.readers.preprocessing import IMAGE_SUFFIXES
 from tensortap.workflows.readers.samples import SampleReader
 
@@ -67,7 +69,7 @@ def open_dataset(typed: str, reader: SampleReader) -> Dataset:
     dataset: Dataset
     if not exists(location):
         dataset = _files(typed, *_split_glob(typed))
-    elif filesystem(location).isfile(location):
+    elif is_file(location):
         root, _, name = location.rpartition("/")
         dataset = _files(typed, root, glob.escape(name))
     elif any(exists(f"{location}/{mark}") for mark in _ZARR_MARKS):
@@ -111,12 +113,10 @@ def _rows(root: str, reader: SampleReader) -> Rows:
 def _listed(root: str, pattern: str) -> Iterator[tuple[str, str]]:
     """Each file's name and stamp. Hidden ones, such as those that macOS adds, are left out."""
     if is_url(root):
-        with reaching(root):
-            found = filesystem(root).glob(f"{root}/{pattern}", detail=True)
-        for path, details in found.items():
-            name = f"s3://{path}".removeprefix(f"{root}/")
-            if details["type"] == "file" and "/." not in f"/{name}" and not name.endswith("/"):
-                yield name, f"{details['size']} {details.get('ETag')}"
+        wanted = re.compile(glob_translate(pattern))
+        for name, entry in objects_in(root, "" if re.search(r"/|\*\*", pattern) else "/").items():
+            if wanted.match(name) and "/." not in f"/{name}" and not name.endswith("/"):
+                yield name, f"{entry['Size']} {entry.get('ETag')}"
         return
     # Path.glob would not follow linked folders.
     for name in glob.iglob(pattern, root_dir=root, recursive=True):  # noqa: PTH207

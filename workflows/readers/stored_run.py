@@ -8,16 +8,16 @@ import numpy as np
 
 from tensortap.ops.blocks import cut
 from tensortap.ops.tensors import Array, Shape
-from tensortap.pipeline.store import damaged, open_array
+from tensortap.pipeline.store import opened_array
 from tensortap.workflows.readers.side import Entry, Figures, Side
-from tensortap.workflows.run import open_run
+from tensortap.workflows.run import Run, open_run
 
 _HALVES = {"bfloat16": "bf16", "float16": "fp16"}  # coarsest first
 
 
 def read_store(place: str) -> Side:
     run = open_run(place)
-    summary, location = run._summary, str(run.store)
+    summary = run._summary
     end = max((row.live[1] for row in summary.tensors), default=0)
     members = Counter(row.buffer for row in summary.tensors)
     entries = tuple(
@@ -27,7 +27,7 @@ def read_store(place: str) -> Side:
             row.shape,
             row.dtype or "float32",
             figures=None if row.unused else Figures(row.mean, row.std),
-            values=functools.partial(_chunks, location, row.path, row.shape) if row.path else None,
+            values=functools.partial(_chunks, run, row.path, row.shape) if row.path else None,
             alias=row.alias,
             op=row.op,
             layer=row.layer,
@@ -43,10 +43,7 @@ def read_store(place: str) -> Side:
     return Side(place, entries, next(stored_in, summary.precision), model=summary.model)
 
 
-def _chunks(location: str, path: str, shape: Shape) -> Iterator[Array]:
-    array = open_array(location, path, shape)
-    for block in cut(shape, array.chunks):
-        try:
+def _chunks(run: Run, path: str, shape: Shape) -> Iterator[Array]:
+    with opened_array(str(run.store), path, shape, run._token) as array:
+        for block in cut(shape, array.chunks):
             yield np.ravel(array[block.index])
-        except ValueError as error:
-            raise damaged(location, path) from error

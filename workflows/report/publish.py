@@ -5,8 +5,9 @@ import os
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from tensortap.pipeline.atomic import replacing
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.locations import is_url, write_bytes
+from tensortap.pipeline.locations import is_url
 from tensortap.pipeline.store import read_kind, read_summary, store_location
 from tensortap.workflows.arguments import check_new_file
 from tensortap.workflows.batching.result import Batch, open_batch
@@ -89,7 +90,8 @@ def _opened(location: str) -> Result:
 def _write(result: Result, path: Path) -> Report:
     page = _page(result)
     is_overlay = path.suffix.lower() == _OVERLAY
-    write_bytes(str(path), (as_json(_overlay(result)) if is_overlay else page_html(page)).encode())
+    with replacing(path) as draft:
+        draft.write_bytes((as_json(_overlay(result)) if is_overlay else page_html(page)).encode())
     _log.info(f"The {'overlay' if is_overlay else 'report'} is in {path}")
     return Report(path, page.verdict.sentence)
 

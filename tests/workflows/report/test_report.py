@@ -16,7 +16,8 @@ from hypothesis.extra.numpy import arrays
 
 from tensortap import Profiler, UserError, open_run
 from tensortap.ops.formats import FP16
-from tensortap.pipeline.store import read_summary, write_summary
+from tensortap.pipeline.store import read_summary
+from tensortap.pipeline.store_writer import write_summary
 from tensortap.workflows.diagnose import diagnose
 from tensortap.workflows.report.batch import batch_page
 from tensortap.workflows.report.costs import live_bytes
@@ -209,7 +210,7 @@ def test_a_damaged_summary_gives_a_page_or_a_refusal(kind, stores, tmp_path):
                 break
             holder = holder[key]
         holder[key] = draw.choice([None, "", "nan", [], {}, -1, 10**12])
-        write_summary(str(tmp_path / "run"), kind, summary)
+        write_summary(str(tmp_path / "run"), kind, summary, overwrite=True)
         try:
             report(tmp_path / "run", tmp_path / "page.html", overwrite=True)
         except UserError as error:
