@@ -13,7 +13,6 @@ import weakref
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensortap.ops.launches import launch
 from tensortap.ops.tensors import Array, Shape
 
 _ALIGNMENT = 64
@@ -60,7 +59,7 @@ def empty(shape: Shape, dtype: DTypeLike) -> Array:
 def copy(x: Array, dtype: DTypeLike | None = None) -> Array:
     """A contiguous copy, converted to `dtype` if one is given."""
     out = empty(x.shape, x.dtype if dtype is None else dtype)
-    launch(np.copyto, out, x, "unsafe")
+    np.copyto(out, x, "unsafe")
     return out
 
 

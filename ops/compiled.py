@@ -92,11 +92,6 @@ def compiled_sum(loop: Loop) -> Loop:
     return _compile(loop, "contract", "reassoc", "nsz", nogil=True, cache=True)
 
 
-def compiled_brief(loop: Loop) -> Loop:
-    """Compile a loop of microseconds. It keeps the GIL, which takes longer to get back."""
-    return _compile(loop, cache=True)
-
-
 def inlined(part: Loop) -> Loop:
     """A part of compiled loops, which Python cannot call. It is cached inside them."""
     return _compile(part, "contract", **_INLINED)

@@ -4,26 +4,18 @@ Filters are read where they lie. For BLAS, a patch would be copied for each tap,
 the patches once more. With few filters, as in a block, those copies cost more than the product.
 """
 
-import functools
-import math
-from collections.abc import Sequence
-from typing import NamedTuple
-
 import numpy as np
 
-from tensortap.ops.compiled import called, compiled, compiled_brief, inlined, readonly
-from tensortap.ops.launches import Divided, Launch, launch
+from tensortap.ops.compiled import called, compiled, inlined, readonly
 from tensortap.ops.loops.products import TILE_FILTERS, multiply, multiply_one
 from tensortap.ops.loops.runs import copy_run, run_inside
 from tensortap.ops.loops.scratch import aligned_empty
-from tensortap.ops.loops.turns import end_turn, take
 from tensortap.ops.loops.vectors import (
     CACHE_LINE,
     LANES,
     PAIR,
     Pointer,
     address,
-    pointer,
     prefetch,
     store,
     zeros,
@@ -33,8 +25,6 @@ from tensortap.ops.tensors import Array
 from tensortap.ops.windows import Window
 
 _CHANNELS_AHEAD = 2
-_ENOUGH_PARTS, _FEWEST_FILTERS = 8, 4 * TILE_FILTERS  # the latter of a part
-_PANELS_FOR_A_BANK, _MOST_POOLED_FILTERS = 4, 100
 
 _Lines = tuple[Pointer, int, int, int]  # their spans and count, the stride, and the columns of each
 
@@ -44,63 +34,15 @@ def convolve_dense(image: Array, w: Array, bias: Array, window: Window, out: Arr
 
     All have one type, and `out` is contiguous.
     """
-    launch(_Convolution(readonly(image), window, _Bank(readonly(w), readonly(bias), out)))
-
-
-class _Bank(NamedTuple):
-    """Some filters, with room for their results."""
-
-    w: Array
-    bias: Array
-    out: Array
-
-
-class _Convolution(Divided):
-    """A part is a panel or, where those are few, a group of each bank's filters over a panel."""
-
-    def __init__(self, image: Array, window: Window, *banks: _Bank) -> None:
-        layout = panel_layout(window, len(image))
-        self.image, self.window, self.banks, self.panels = image, window, banks, layout.panels
-        together, parts = _cut(max([len(bank.w) for bank in banks]), layout.panels)
-        table = np.empty((len(banks), 4), np.int64)
-        for row, bank in enumerate(banks):
-            _enter(table, row, *bank)
-        super().__init__(_convolve, image, table, together, *layout, parts=parts)
-
-    def pooled_with(self, others: Sequence[Launch]) -> Divided | None:
-        """Blocks of filters over one image, which is then copied once and not for each."""
-        alike = [call for call in others if isinstance(call, _Convolution) and self._reads_as(call)]
-        banks = [bank for call in (self, *alike) for bank in call.banks]
-        can_spread = self.panels >= _PANELS_FOR_A_BANK * len(banks)
-        if len(alike) == len(others) and can_spread and len(banks[0].w) <= _MOST_POOLED_FILTERS:
-            return _Convolution(self.image, self.window, *banks)
-        return None
-
-    def _reads_as(self, other: "_Convolution") -> bool:
-        is_same_view = self.image.__array_interface__ == other.image.__array_interface__
-        return is_same_view and self.window == other.window
-
-
-@functools.lru_cache(maxsize=256)
-def _cut(filters: int, panels: int) -> tuple[int, int]:
-    """The filters in a part, and the count of parts."""
-    groups = math.ceil(_ENOUGH_PARTS / panels)
-    together = _FEWEST_FILTERS * max(1, math.ceil(filters / groups / _FEWEST_FILTERS))
-    return together, panels * math.ceil(filters / together)
-
-
-@compiled_brief
-def _enter(banks: Array, row: int, w: Array, bias: Array, out: Array) -> None:
-    """As addresses, since Numba would compile a loop again for each count of arrays."""
-    banks[row, 0], banks[row, 1] = w.ctypes.data, bias.ctypes.data
-    banks[row, 2], banks[row, 3] = out.ctypes.data, len(w)
+    _convolve(readonly(image), readonly(w), readonly(bias), out, *panel_layout(window, len(image)))
 
 
 @compiled
 def _convolve(
     image: Array,
-    banks: Array,
-    together: int,
+    w: Array,
+    bias: Array,
+    out: Array,
     window: Array,
     lines: Array,
     offsets: Array,
@@ -109,62 +51,34 @@ def _convolve(
     rows: int,
     columns: int,
     panels: int,
-    turns: Array,
 ) -> None:
-    """Each pass over some channels is a turn at a part."""
+    """Each panel takes a pass for so many `channels`."""
     inputs, taps = len(image), window[0, 1] * window[1, 1] * window[2, 1]
-    height, width, groups = window[1, 6], window[2, 6], (len(turns) - 1) // panels
+    height, width, position = window[1, 6], window[2, 6], 0
     spans, scratch = np.empty_like(lines), aligned_empty(channels * pitch + PAIR, image.dtype)
     last_patch = np.empty(len(offsets), image.dtype)
-    position, positions = 0, window[0, 6] * height * width
-    for panel in range(panels):
+    for _ in range(panels):
         patches, patch = address(scratch, 0), address(last_patch, 0)
         row, column = divmod(position, width)
         count = min(rows, height - row % height) * min(columns, width - column)
         tiled = count - (count % LANES == 1)  # an odd square's last column is not worth a tile
         low, high = _locate(window, lines, row // height, row % height, column, columns, spans)
-        for turn, first in enumerate(range(0, inputs, channels)):
-            stop, is_copied = min(first + channels, inputs), False
+        for first in range(0, inputs, channels):
+            stop = min(first + channels, inputs)
             terms = patches, address(offsets, 0), (stop - first) * taps
-            for group in range(groups):
-                if not take(turns, panel * groups + group, turn):
-                    continue
-                if not is_copied:
-                    planes = address(image, first * image.shape[1]), image.shape[1], stop - first
-                    located = address(spans, 0), len(spans), window[2, 2], columns
-                    _copy_planes(planes, located, low, high, patches, pitch)
-                    for k in range(terms[2] if tiled < count else 0):
-                        patch[k] = patches[offsets[k] + tiled]
-                    is_copied = True
-                filters = group * together, (group + 1) * together
-                places = (first * taps, inputs * taps), (position, positions)
-                _add_to_banks(banks, filters, places, terms, tiled, count, patch)
-                end_turn(turns, panel * groups + group)
+            planes = address(image, first * image.shape[1]), image.shape[1], stop - first
+            located = address(spans, 0), len(spans), window[2, 2], columns
+            _copy_planes(planes, located, low, high, patches, pitch)
+            for k in range(terms[2] if tiled < count else 0):
+                patch[k] = patches[offsets[k] + tiled]
+            for top in range(0, len(w), TILE_FILTERS):
+                filters, biases = min(TILE_FILTERS, len(w) - top), address(bias, top)
+                weights = address(w, (top * inputs + first) * taps), inputs * taps, filters
+                sums = address(out, top * out.shape[1] + position), out.shape[1], filters
+                multiply(weights, terms, tiled, biases, first == 0, sums)
+                if tiled < count:
+                    multiply_one(weights, patch, terms[2], biases, first == 0, sums, tiled)
         position += count
-
-
-@inlined
-def _add_to_banks(
-    banks: Array,
-    filters: tuple[int, int],
-    places: tuple[tuple[int, int], tuple[int, int]],
-    terms: tuple[Pointer, Pointer, int],
-    tiled: int,
-    columns: int,
-    last_patch: Pointer,
-) -> None:
-    """`places` say where the pass starts in a row of filters and of results, and a row's length."""
-    (term, w_pitch), (position, out_pitch) = places
-    for bank in range(len(banks)):
-        w, bias = pointer(banks[bank, 0], last_patch), pointer(banks[bank, 1], last_patch)
-        out, stop = pointer(banks[bank, 2], last_patch), min(filters[1], banks[bank, 3])
-        for top in range(filters[0], stop, TILE_FILTERS):
-            height, biases = min(TILE_FILTERS, stop - top), address(bias, top)
-            weights = address(w, top * w_pitch + term), w_pitch, height
-            sums = address(out, top * out_pitch + position), out_pitch, height
-            multiply(weights, terms, tiled, biases, term == 0, sums)
-            if tiled < columns:
-                multiply_one(weights, last_patch, terms[2], biases, term == 0, sums, tiled)
 
 
 @inlined

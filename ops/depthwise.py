@@ -11,26 +11,20 @@ import math
 import numpy as np
 
 from tensortap.ops.compiled import compiled, readonly
-from tensortap.ops.launches import Divided, launch
 from tensortap.ops.loops.runs import copy_run
 from tensortap.ops.loops.scratch import aligned_empty
-from tensortap.ops.loops.turns import take
 from tensortap.ops.loops.vectors import LANES, address, load, store, zeros
 from tensortap.ops.tensors import Array
 from tensortap.ops.windows import Window
 
 _TILE = 8 * LANES  # sums that stay in registers while all the taps pass over them
-_PART_VALUES = 16_000
 
 
 def convolve_planes(
     x: Array, filters: Array, bias: Array, sources: Array, window: Window, out: Array
 ) -> None:
     """out[n, f] = x[n, sources[f]] convolved with filters[f]. Planes are flattened."""
-    given = readonly(x), readonly(filters), readonly(bias), sources, out
-    together = math.ceil(_PART_VALUES / max(1, out.shape[2]))
-    parts = math.ceil(len(x) * len(filters) / together)
-    launch(Divided(_convolve, *given, *_layout(window), together, parts=parts))
+    _convolve(readonly(x), readonly(filters), readonly(bias), sources, out, *_layout(window))
 
 
 @functools.lru_cache(maxsize=256)
@@ -84,28 +78,22 @@ def _convolve(
     row_starts: Array,
     stride: int,
     columns: int,
-    together: int,
-    turns: Array,
 ) -> None:
     scratch, sums = aligned_empty(size + _TILE, x.dtype), aligned_empty(size + _TILE, x.dtype)
     scratch[:] = 0
-    planes = len(x) * len(filters)
-    for part, first in enumerate(range(0, planes, together)):
-        if not take(turns, part, 0):
-            continue
-        target = address(out, first * out.shape[2])
-        for number in range(first, min(first + together, planes)):
-            (sample, index), padded = divmod(number, len(filters)), address(scratch, 0)
-            plane = address(x, (sample * x.shape[1] + sources[index]) * x.shape[2])
-            w, offsets = address(filters, index * len(shifts)), address(shifts, 0)
-            for copy in range(len(copies)):
-                source = address(plane, copies[copy, 1])
-                copy_run(source, stride, copies[copy, 2], address(padded, copies[copy, 0]))
-            for start in range(0, row_starts[-1] + columns, _TILE):
-                total = zeros(padded, _TILE)
-                for tap in range(len(shifts)):
-                    total += w[tap] * load(padded, start + offsets[tap], _TILE)
-                store(address(sums, 0), start, total + bias[index])
-            for row_start in row_starts:
-                copy_run(address(sums, row_start), 1, columns, target)
-                target = address(target, columns)
+    target = address(out, 0)
+    for number in range(len(x) * len(filters)):
+        (sample, index), padded = divmod(number, len(filters)), address(scratch, 0)
+        plane = address(x, (sample * x.shape[1] + sources[index]) * x.shape[2])
+        w, offsets = address(filters, index * len(shifts)), address(shifts, 0)
+        for copy in range(len(copies)):
+            source = address(plane, copies[copy, 1])
+            copy_run(source, stride, copies[copy, 2], address(padded, copies[copy, 0]))
+        for start in range(0, row_starts[-1] + columns, _TILE):
+            total = zeros(padded, _TILE)
+            for tap in range(len(shifts)):
+                total += w[tap] * load(padded, start + offsets[tap], _TILE)
+            store(address(sums, 0), start, total + bias[index])
+        for row_start in row_starts:
+            copy_run(address(sums, row_start), 1, columns, target)
+            target = address(target, columns)

@@ -21,6 +21,8 @@ Attributes = Mapping[str, Any]
 OUTPUT_COUNT = "output_count"
 # And one with this, the name of its first output, which no other node has.
 OUTPUT_NAME = "output_name"
+# And one with this, the format of its running sums, where that is not float32.
+ACCUMULATOR = "accumulator"
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +37,6 @@ class Kernel:
     when: Callable[[Attributes], bool] | None
     types: TypeRule | None
     pointwise: bool
-    deferrable: bool
 
     def accepts(self, attributes: Attributes, outputs: int) -> bool:
         return (
@@ -59,7 +60,6 @@ def op(
     when: Callable[[Attributes], bool] | None = None,
     types: TypeRule | None = None,
     pointwise: bool = False,
-    deferrable: bool = False,
 ) -> Callable[[Function], Function]:
     """Register a kernel for an operator from opset `since` on.
 
@@ -68,8 +68,6 @@ def op(
     is how many arrays it returns, and `when` limits it to the attributes that it implements.
     Only an operator outside ONNX brings `types`, the rule for its outputs' types. A `pointwise`
     kernel may also be called with terms, to be joined with its neighbours (see `formulas`).
-    Given contiguous inputs, a `deferrable` one reads and writes values, other than its settings,
-    only through `launches.launch`. A recording then keeps those calls, and skips the rest.
     """
 
     def register(function: Function) -> Function:
@@ -88,7 +86,6 @@ def op(
                 when,
                 types,
                 pointwise,
-                deferrable,
             )
         )
         return function

@@ -11,21 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensortap.ops.compiled import called, compiled, inlined, readonly
-from tensortap.ops.launches import Divided, launch
+from tensortap.ops.buffers import contiguous
+from tensortap.ops.compiled import called, compiled, inlined
 from tensortap.ops.loops import scalars
 from tensortap.ops.loops.runs import copy_run
-from tensortap.ops.loops.scan import (
-    STRIP,
-    SUMS,
-    finish,
-    join_parts,
-    part_count,
-    part_length,
-    scan_strip,
-)
+from tensortap.ops.loops.scan import STRIP, SUMS, finish, scan_strip
 from tensortap.ops.loops.scratch import aligned_empty
-from tensortap.ops.loops.turns import end_part, take
 from tensortap.ops.loops.vectors import (
     CACHE_LINE,
     CONVERTS_FP16,
@@ -43,12 +34,8 @@ from tensortap.ops.loops.vectors import (
 )
 from tensortap.ops.tensors import FLOAT32, Array
 
-MOST_INPUTS, MOST_OUTPUTS = 4, 3  # fixed, so that the loop is compiled once
-
 _PITCH = STRIP + 5 * CACHE_LINE  # room for overrun, and registers start in different cache sets
-_OUTPUTS = 1 + MOST_INPUTS  # the number of the first, among the arrays
 _TIMED_STRIPS = 8  # one in so many
-_NO_INPUT, _NO_OUTPUT = readonly(np.empty(0, FLOAT32)), np.empty(0, FLOAT32)
 
 
 class Opcode(IntEnum):
@@ -66,14 +53,15 @@ class Opcode(IntEnum):
     SIGMOID = auto()
     TO_FP16 = auto()
     TO_BF16 = auto()
+    TO_INTEGER = auto()
 
 
 class Instruction(NamedTuple):
     """Most compute the register `target` from the registers `a` and `b`. Time goes to `account`.
 
-    FETCH: value i is `arrays[a][b + i // run % period]`. Array 0 is the constants, then come the
-    inputs. STORE writes the register `a` to output `target`. SCAN adds the register `a` to the row
-    `target` of the sums, and meanwhile warms up array `b`, where the outputs follow the inputs.
+    Array 0 is the constants, then come the inputs and the outputs. FETCH: value i is
+    `arrays[a][b + i // run % period]`. STORE writes the register `a` to the array `target`. SCAN
+    adds the register `a` to the row `target` of the sums, and meanwhile prefetches the array `b`.
     """
 
     opcode: Opcode
@@ -86,8 +74,11 @@ class Instruction(NamedTuple):
 
 
 class Routine(NamedTuple):
+    """`sizes` are those that its arrays must have, by their numbers."""
+
     instructions: Array
     constants: Array
+    sizes: dict[int, int]
     size: int
     registers: int
     scans: int
@@ -95,78 +86,43 @@ class Routine(NamedTuple):
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> tuple[Array, Array]:
         """Returns a row of sums for each scan, and each account's share of the time."""
-        arrays = (self.constants, *[readonly(x).reshape(-1) for x in inputs])
-        arrays += (_NO_INPUT,) * (MOST_INPUTS - len(inputs))
-        targets = (
-            *[x.reshape(-1) for x in outputs],
-            *(_NO_OUTPUT,) * (MOST_OUTPUTS - len(outputs)),
-        )
-        sums, shares = np.empty((self.scans, SUMS)), np.empty(self.accounts)
-        parts = part_count(self.size)
-        of_parts = np.empty((parts, *sums.shape)), np.empty((parts, self.accounts))
-        given = self.instructions, self.size, arrays, targets, self.registers
-        launch(Divided(_run, *given, sums, shares, *of_parts, parts=parts))
-        return sums, shares
+        arrays = [self.constants, *map(contiguous, inputs), *outputs]
+        # Pointers check nothing, and a model can be wrong about a shape.
+        if any(arrays[number].size != size for number, size in self.sizes.items()):
+            raise ValueError("a tensor does not have the size that was planned for it")
+        # As addresses, since Numba would compile the loop again for each count of arrays.
+        places = np.array([x.ctypes.data for x in arrays], np.int64)
+        sums, spent = np.empty((self.scans, SUMS)), np.zeros(self.accounts)
+        _run(self.instructions, self.size, places, self.registers, sums, spent)
+        return sums, spent / spent.sum()
 
 
 @compiled
 def _run(
-    instructions: Array,
-    size: int,
-    arrays: tuple[Array, ...],
-    outputs: tuple[Array, ...],
-    register_count: int,
-    sums: Array,
-    shares: Array,
-    part_sums: Array,
-    part_ticks: Array,
-    turns: Array,
+    instructions: Array, size: int, places: Array, register_count: int, sums: Array, spent: Array
 ) -> None:
-    _check_sizes(instructions, size, arrays, outputs)
     # A register whose strip is one value throughout holds one vector of it, and has the mask 0.
     masks = np.zeros(register_count, np.int64)
-    registers, length = aligned_empty((register_count + 1) * _PITCH, FLOAT32), part_length(size)
-    places = _places(arrays, outputs)
-    for part in range(len(part_sums)):
-        if not take(turns, part, 0):
-            continue
-        first, stop = part * length, min((part + 1) * length, size)
-        rows, spent = address(part_sums, part * sums.size), address(part_ticks, part * shares.size)
-        for account in range(len(shares)):
-            spent[account] = 0
-        _run_part(instructions, places, registers, masks, first, stop, rows, spent)
-        for scan in range(len(sums)):
-            finish(address(rows, scan * SUMS), stop - first)
-        if end_part(turns):
-            _add_up(part_sums, part_ticks, sums, shares)
-
-
-@inlined
-def _places(arrays: tuple[Array, ...], outputs: tuple[Array, ...]) -> Array:
-    """Their addresses. To pick an array from a tuple, Numba counts references to it."""
-    places = np.empty(len(arrays) + len(outputs), np.int64)
-    for number, array in enumerate(arrays):
-        places[number] = array.ctypes.data
-    for number, output in enumerate(outputs, len(arrays)):
-        places[number] = output.ctypes.data
-    return places
+    registers = aligned_empty((register_count + 1) * _PITCH, FLOAT32)
+    _run_strips(instructions, places, registers, masks, size, address(sums, 0), address(spent, 0))
+    for row in range(len(sums)):
+        finish(address(sums, row * SUMS), size)
 
 
 @called
-def _run_part(
+def _run_strips(
     instructions: Array,
     places: Array,
     registers: Array,
     masks: Array,
-    first: int,
-    stop: int,
+    size: int,
     sums: Pointer,
     spent: Pointer,
 ) -> None:
     """One more register than there are masks is the scans' scratch."""
     rises = address(registers, len(masks) * _PITCH)
-    for start in range(first, stop, STRIP):
-        count, timed = min(STRIP, stop - start), start % (_TIMED_STRIPS * STRIP) == 0
+    for start in range(0, size, STRIP):
+        count, timed = min(STRIP, size - start), start % (_TIMED_STRIPS * STRIP) == 0
         for at in range(len(instructions)):
             row = address(instructions, at * instructions.shape[1])
             opcode, account, target, a, b = row[0], row[1], row[2], row[3], row[4]
@@ -175,42 +131,17 @@ def _run_part(
                 source, out = address(pointer(places[a], x), b), address(registers, target * _PITCH)
                 masks[target] = _fetch(source, row[5], row[6], start, count, out)
             elif opcode == Opcode.STORE:
-                copy_run(x, 1, count, address(pointer(places[_OUTPUTS + target], x), start))
+                copy_run(x, 1, count, address(pointer(places[target], x), start))
             elif opcode == Opcode.SCAN:
                 upcoming = address(pointer(places[b], x), start + STRIP)
                 found = address(sums, target * SUMS)
-                scan_strip(x, count, start == first, True, rises, found, upcoming)
+                scan_strip(x, count, start == 0, True, rises, found, upcoming)
             else:
                 y, out = address(registers, b * _PITCH), address(registers, target * _PITCH)
                 _compute(opcode, (x, masks[a], y, masks[b], count, out))
                 masks[target] = -1
             if timed:
                 spent[account] += max(ticks() - began, 1)
-
-
-@inlined
-def _add_up(part_sums: Array, part_ticks: Array, sums: Array, shares: Array) -> None:
-    for row in range(0, sums.size, SUMS):
-        join_parts(address(part_sums, row), len(part_sums), sums.size, True, address(sums, row))
-    spent = 0.0
-    for account in range(len(shares)):
-        shares[account] = 0
-        for part in range(len(part_ticks)):
-            shares[account] += part_ticks[part, account]
-        spent += shares[account]
-    for account in range(len(shares)):
-        shares[account] /= spent
-
-
-@inlined
-def _check_sizes(
-    instructions: Array, size: int, arrays: tuple[Array, ...], outputs: tuple[Array, ...]
-) -> None:
-    """Pointers check nothing, and a model can be wrong about a shape."""
-    for opcode, _, target, a, _, _, period in instructions:
-        misread = opcode == Opcode.FETCH and a > 0 and arrays[a].size != period
-        if misread or (opcode == Opcode.STORE and outputs[target].size != size):
-            raise ValueError("a tensor does not have the size that was planned for it")
 
 
 @inlined
@@ -253,6 +184,9 @@ def _compute(opcode: int, operands: _Operands) -> None:
         _in_vectors(operator.mul, operands)
     elif opcode == Opcode.DIVIDE:
         _in_vectors(operator.truediv, operands)
+    elif (opcode == Opcode.AT_LEAST or opcode == Opcode.AT_MOST) and np.isnan(y[0]):
+        for i in range(0, count, PAIR):
+            store(out, i, filled(y[0], PAIR))
     elif opcode == Opcode.AT_LEAST:
         bound = y[0]
         for i in range(0, count, PAIR):
@@ -264,6 +198,9 @@ def _compute(opcode: int, operands: _Operands) -> None:
     elif opcode == Opcode.SQRT:
         for i in range(count):
             out[i] = np.sqrt(x[i])
+    elif opcode == Opcode.TO_INTEGER:
+        for i in range(count):
+            out[i] = np.rint(x[i])
     elif opcode == Opcode.ERF:
         for i in range(count):
             out[i] = scalars.erf(x[i])

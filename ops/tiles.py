@@ -5,7 +5,6 @@ from numpy.lib.stride_tricks import as_strided
 
 from tensortap.ops.buffers import contiguous, empty
 from tensortap.ops.compiled import compiled, readonly
-from tensortap.ops.launches import launch
 from tensortap.ops.tensors import Array
 
 _TILE = 128
@@ -24,7 +23,7 @@ def copy_in_tiles(view: Array) -> Array:
     source, target = _as_elements(view.squeeze(), out.squeeze())
     axis = _axis_to_read_along(source)
     if axis is None:
-        launch(np.copyto, target, source)
+        np.copyto(target, source)
         return out
     if source.strides[axis] < 0:
         source, target = np.flip(source, axis), np.flip(target, axis)
@@ -34,7 +33,7 @@ def copy_in_tiles(view: Array) -> Array:
     for outer in np.ndindex(source.shape[:-3]):
         memory, layout = _flat(source[outer])
         planes = readonly(memory), layout, *_flat(target[outer]), source.shape[-3:]
-        launch(_transpose_planes, *planes)
+        _transpose_planes(*planes)
     return out
 
 

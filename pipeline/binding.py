@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensortap.ops.catalog import find_kernel
-from tensortap.ops.registry import OUTPUT_COUNT, OUTPUT_NAME, Kernel
+from tensortap.ops.registry import ACCUMULATOR, OUTPUT_COUNT, OUTPUT_NAME, Kernel
 from tensortap.ops.rules import Rule, TypeRule
 from tensortap.ops.tensors import Array
 from tensortap.pipeline import flow
@@ -35,7 +35,7 @@ class Binding:
     native: bool
     types: TypeRule | None = None
     pointwise: bool = False
-    deferrable: bool = False
+    accumulates: bool = False
 
     def tensors(self) -> list[tuple[int, str]]:
         return [(at, name) for at, name in enumerate(self.arguments) if isinstance(name, str)]
@@ -107,9 +107,8 @@ def _bind_kernel(node: Node, kernel: Kernel, arguments: list[Argument]) -> Bindi
     rule = kernel.rule and functools.partial(kernel.rule, **attributes)
     types = kernel.types and functools.partial(kernel.types, **attributes)
     settings = _setting_positions(kernel)
-    return Binding(
-        function, rule, tuple(arguments), settings, True, types, kernel.pointwise, kernel.deferrable
-    )
+    traits = kernel.pointwise, ACCUMULATOR in kernel.attributes
+    return Binding(function, rule, tuple(arguments), settings, True, types, *traits)
 
 
 def _setting_positions(kernel: Kernel) -> frozenset[int]:

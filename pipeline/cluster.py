@@ -6,7 +6,8 @@ import logging
 import re
 import time
 import uuid
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+import weakref
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, MutableSet, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 from urllib.parse import urljoin
@@ -15,33 +16,26 @@ import dask
 import distributed
 from dask.base import annotate, get_annotations
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
-from dask.task_spec import TaskRef
 from dask.typing import Key
+from dask.utils import parse_timedelta
 from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm.core import CommClosedError
 
 from tensortap.pipeline import dashboard
 from tensortap.pipeline.errors import RunFailed, UserError
-from tensortap.pipeline.executors import Call, ahead, one_blas_thread
+from tensortap.pipeline.executors import Call, Lower, ahead, one_blas_thread
 from tensortap.pipeline.locations import exists, remove
 from tensortap.pipeline.lowering import TaskGraph, TaskGroup
 from tensortap.pipeline.progress import Progress
 from tensortap.pipeline.shipping import Parcel, unpack
-from tensortap.pipeline.sources import (
-    SMALL_VALUES,
-    FileSource,
-    FileStamp,
-    MemorySource,
-    Source,
-    files_of,
-    read_whole,
-)
+from tensortap.pipeline.sources import FileStamp
 from tensortap.pipeline.store_writer import leave_sign
 
 T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
-_PATIENCE_SECONDS = 10
+_WAIT_SETTING, _WAIT_SECONDS = "distributed.scheduler.no-workers-timeout", 30
+_MAX_ATTEMPTS = 3
 _PACKAGE = "tensortap"
 
 
@@ -51,6 +45,8 @@ class Cluster:
     def __init__(self, client: distributed.Client, owned: ExitStack | None = None) -> None:
         self.client = client
         self._owned = owned or ExitStack()
+        self._sent: dict[int, tuple[object, distributed.Future[Parcel]]] = {}
+        self._demand: distributed.Future[int] | None = None
 
     def check_versions(self) -> None:
         """Tasks name our functions and classes, so another release would misread them."""
@@ -77,27 +73,6 @@ class Cluster:
         with self._as_run_failure():
             return sum(self._workers().values())
 
-    def is_remote(self) -> bool:
-        return True
-
-    def share(self, sources: Mapping[str, Source]) -> Mapping[str, Source | TaskRef]:
-        """Workers read the files that they can see. Other large arrays are sent to them."""
-        unseen = self._unseen(set[FileStamp]().union(*map(files_of, sources.values())))
-        readable = {
-            name: MemorySource(read_whole(source)) if files_of(source) & unseen else source
-            for name, source in sources.items()
-        }
-        sent = {
-            name: source
-            for name, source in readable.items()
-            if source.type.size > SMALL_VALUES and not isinstance(source, FileSource)
-        }
-        with self._as_run_failure():
-            futures = (
-                self.client.scatter([*sent.values()], broadcast=True, hash=False) if sent else []
-            )
-        return {**readable, **dict(zip(sent, futures, strict=True))}
-
     def check_reaches(self, store: str) -> None:
         signs = self.on_workers(leave_sign, store)
         seen = [sign for sign in signs if sign and exists(sign)]  # a worker may have its own copy
@@ -109,24 +84,22 @@ class Cluster:
                 "or an s3:// URL for which they have the keys."
             )
 
-    def compute(self, graph: TaskGraph) -> list[Any]:
+    def compute(self, lower: Lower, *values: object) -> tuple[TaskGraph, list[Any]]:
+        """Dask runs a lost task again. What only this client has, it sends again."""
         with self._as_run_failure(), one_blas_thread():
-            threads = [worker for worker, count in self._workers().items() for _ in range(count)]
-            layers = {group.name: _layer(group, threads) for group in graph.groups}
-            annotated = HighLevelGraph(layers, _dependencies(graph))
-            # Fusion of tasks would drop their annotations.
-            with dask.config.set({"optimization.fuse.active": False}):
-                futures = self.client.get(annotated, graph.results + graph.held, sync=False)
-            try:
-                self._wait(futures[0])
-                return list(self.client.gather(futures[: len(graph.results)]))
-            finally:
-                for future in futures:
-                    future.release()
+            for _ in range(_MAX_ATTEMPTS - 1):
+                try:
+                    return self._compute(lower(*self._send(values)))
+                except (FutureCancelledError, CommClosedError):
+                    if not self._has_scheduler():
+                        raise
+                    self._sent = {}
+            return self._compute(lower(*self._send(values)))
 
     def stream(self, calls: Iterable[Call]) -> Generator[Any, None, None]:
-        with self._as_run_failure():
-            for future in ahead(self._submitted(calls), self.thread_count):
+        token, submitted = uuid.uuid4().hex, weakref.WeakSet[distributed.Future[Any]]()
+        with self._as_run_failure(), self._settling(token, submitted):
+            for future in ahead(self._submitted(calls, token, submitted), self.thread_count):
                 self._wait(future)
                 yield future.result()
 
@@ -140,10 +113,7 @@ class Cluster:
                 time.sleep(0.05)
 
     def keep(self, name: str, value: T) -> Callable[[], T]:
-        parcel = Parcel(value)
-        if unseen := self._unseen(parcel.files):
-            _log.info("Not every worker can see the model's files, so it is sent to them.")
-            parcel = Parcel(value, unseen)
+        parcel = self._packed(value)
         with self._as_run_failure():
             self.client.register_plugin(parcel, name=name)
         return functools.partial(unpack, name)
@@ -166,10 +136,62 @@ class Cluster:
             self.client.run_on_scheduler(dashboard.post, progress)
 
     def close(self) -> None:
+        self._sent, self._demand = {}, None
         self._owned.close()
 
-    def _submitted(self, calls: Iterable[Call]) -> Iterator[distributed.Future[Any]]:
-        token, spans = uuid.uuid4().hex, dict[str, Mapping[str, Any]]()
+    def _packed(self, value: object) -> Parcel:
+        """Workers read weights from the files that they can see."""
+        parcel = Parcel(value)
+        if unseen := set[FileStamp]().union(*self.on_workers(_prepare_worker, parcel.files)):
+            _log.info("Not every worker can see the model's files, so it is sent to them.")
+            return Parcel(value, unseen)
+        return parcel
+
+    def _send(self, values: Sequence[object]) -> list[distributed.Future[Parcel]]:
+        """The last run's values stay on the workers, so a plan is sent once for a whole search."""
+        self._workers()
+        sent = {key: pair for key, pair in self._sent.items() if pair[1].status == "finished"}
+        for value in values:
+            if id(value) not in sent:
+                parcel = self._packed(value)
+                sent[id(value)] = value, self.client.scatter(parcel, broadcast=True, hash=False)
+        self._sent = {id(value): sent[id(value)] for value in values}
+        return [future for _, future in self._sent.values()]
+
+    def _compute(self, graph: TaskGraph) -> tuple[TaskGraph, list[Any]]:
+        self.client.run_on_scheduler(dashboard.post, None)  # its page reads the annotations
+        threads = [worker for worker, count in self._workers().items() for _ in range(count)]
+        layers = {group.name: _layer(group, threads) for group in graph.groups}
+        annotated = HighLevelGraph(layers, _dependencies(graph))
+        # Fusion of tasks would drop their annotations.
+        with dask.config.set({"optimization.fuse.active": False}):
+            futures = self.client.get(annotated, graph.results + graph.held, sync=False)
+        with self._settling(graph.token, futures):
+            for future in futures[: len(graph.results)]:
+                self._wait(future)
+            return graph, self.client.gather(futures[: len(graph.results)])
+
+    @contextmanager
+    def _settling(self, token: str, futures: Iterable[distributed.Future[Any]]) -> Iterator[None]:
+        """A task cannot be stopped, and may still write. So an early end waits for those begun."""
+        with ExitStack() as early_end:
+            early_end.callback(self._wait_until_idle, token)
+            try:
+                yield
+                early_end.pop_all()
+            finally:
+                for future in list(futures):
+                    future.release()
+
+    def _wait_until_idle(self, token: str) -> None:
+        with suppress(Exception):  # such as a lost scheduler, which the caller reports
+            while self._has_scheduler() and any(self.client.run(_has_tasks, token).values()):
+                time.sleep(0.02)
+
+    def _submitted(
+        self, calls: Iterable[Call], token: str, submitted: MutableSet[distributed.Future[Any]]
+    ) -> Iterator[distributed.Future[Any]]:
+        spans = dict[str, Mapping[str, Any]]()
         for number, (job, function) in enumerate(calls):
             if job not in spans:  # entering a span anew would make another of the same name
                 with self.span(job):
@@ -178,18 +200,24 @@ class Cluster:
             with annotate(**spans[job]):
                 key = (f"{label}-{token}", number)
                 future = self.client.submit(function, key=key, priority=-number)
+            submitted.add(future)
             yield future
-
-    def _unseen(self, files: set[FileStamp]) -> set[FileStamp]:
-        return set[FileStamp]().union(*self.on_workers(_prepare_worker, files))
 
     def _workers(self) -> dict[str, int]:
         """Each worker's threads, in a fixed order so that a block finds its cached weights."""
-        try:
-            self.client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
-        except TimeoutError:
-            raise RunFailed("The scheduler has no workers. Start one with `dask worker`.") from None
-        return dict(sorted(self.client.nthreads().items()))
+        while not (workers := self.client.nthreads()):
+            _log.info("The cluster has no workers. Waiting for one.")
+            # An adaptive cluster starts a worker only for a task, and keeps one for its result.
+            self._demand = self.client.submit(int, key=f"tensortap_start-{uuid.uuid4().hex}")
+            seconds = parse_timedelta(dask.config.get(_WAIT_SETTING, None) or _WAIT_SECONDS)
+            try:
+                self.client.wait_for_workers(1, timeout=seconds)
+            except TimeoutError:
+                raise RunFailed(
+                    f"The scheduler has no workers after {seconds:g} s. Start one with "
+                    f"`dask worker`, or wait longer through Dask's setting {_WAIT_SETTING}."
+                ) from None
+        return dict(sorted(workers.items()))
 
     def _wait(self, future: distributed.Future[Any]) -> None:
         """Dask itself would wait forever on a cluster that has lost all its workers."""
@@ -222,7 +250,7 @@ class Cluster:
 
 
 def _layer(group: TaskGroup, threads: list[str]) -> MaterializedLayer:
-    annotations = group.annotations | {"priority": group.priority}
+    annotations = {"priority": 1} | group.annotations  # all but a stage's tasks let memory go
     if group.spread:
         # Left alone, the scheduler queues all of a stage's blocks where their input happens to be.
         count = len(group.tasks)
@@ -245,6 +273,10 @@ def _prepare_worker(files: set[FileStamp]) -> set[FileStamp]:
     """Hold BLAS to one thread, as a nanny would have, and return the files that are not here."""
     one_blas_thread()
     return {file for file in files if not file.is_current()}
+
+
+def _has_tasks(token: str, dask_worker: Any) -> bool:
+    return any(token in str(key) for key in dask_worker.state.tasks)
 
 
 def _is_held(key: str, dask_scheduler: Any) -> bool:

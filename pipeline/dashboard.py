@@ -1,17 +1,20 @@
-"""The tensortap page of Dask's dashboard: each job's samples done, and its flagged layers."""
+"""The tensortap page of Dask's dashboard: each job's progress, and the latest buffer plan."""
 
 import datetime
+from collections import defaultdict
 from typing import Any
 
 import cachetools
 import distributed
 from tornado import template, web
 
+from tensortap.pipeline.lowering import BUFFERS, LIFETIMES
 from tensortap.pipeline.progress import Progress
 
 PAGE = "tensortap"
 _JOBS_KEPT = 32
 _FLAGS_SHOWN = 12
+_BUFFERS_SHOWN, _TENSORS_SHOWN = 64, 500  # the latter of each buffer
 
 # The template escapes every value, and the policy forbids scripts besides.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -31,6 +34,8 @@ _TEMPLATE = template.Template("""<!doctype html>
   table { width: 100%; border-collapse: collapse; overflow-wrap: anywhere }
   th, td { padding: .15rem .5rem .15rem 0; text-align: left; border-bottom: 1px solid #8884 }
   tr > :last-child { text-align: right }
+  svg { display: block; width: 100%; height: 1rem; fill: #3b7dd8 }
+  rect:hover { fill: #e8833a }
 </style>
 <header>
   <h1>tensortap</h1>
@@ -59,12 +64,44 @@ _TEMPLATE = template.Template("""<!doctype html>
 {% else %}<p>No layer is flagged.</p>{% end %}
 </section>
 {% end %}
+{% if buffers %}
+<section id="buffers">
+<h2>Buffer plan</h2>
+<p>Of the latest graph: {{ sum(map(len, buffers.values())) }} tensors in {{ len(buffers) }} buffers.
+  A bar is the layers through which one tensor lives; point at it for the name.</p>
+<table>
+  <tr><th>Buffer</th><th width="60%">Layers 0 to {{ layers - 1 }}</th><th>Tensors</th></tr>
+  {% for buffer, tensors in list(buffers.items())[:max_buffers] %}
+  <tr><td>{{ buffer }}</td>
+    <td><svg viewBox="0 0 {{ layers }} 1" preserveAspectRatio="none">
+    {% for (first, last), name in tensors[:max_tensors] %}
+    <rect x="{{ first }}" width="{{ last - first + 0.7 }}" height="1">
+      <title>{{ name }}</title></rect>
+    {% end %}
+    </svg></td><td>{{ len(tensors) }}</td></tr>
+  {% end %}
+</table>
+{% if len(buffers) > max_buffers %}<p>And {{ len(buffers) - max_buffers }} more.</p>{% end %}
+</section>
+{% end %}
 </html>""")
 
 
 class _Board(distributed.SchedulerPlugin):
     def __init__(self) -> None:
         self.jobs = cachetools.FIFOCache[str, Progress](_JOBS_KEPT)
+        self.buffers: dict[str, list[tuple[tuple[int, int], str]]] = {}
+
+    def update_graph(self, *_: Any, annotations: dict[str, dict[Any, Any]], **__: Any) -> None:
+        """Each block's task is annotated with its tensors' buffers and lifetimes."""
+        if BUFFERS in annotations:
+            members = defaultdict[str, set[tuple[tuple[int, int], str]]](set)
+            for task, buffers in annotations[BUFFERS].items():
+                for name, buffer in buffers.items():
+                    members[buffer].add((annotations[LIFETIMES][task][name], name))
+            self.buffers = {
+                b: sorted(members[b]) for b in sorted(members, key=lambda b: min(members[b]))
+            }
 
 
 class _Page(web.RequestHandler):
@@ -72,9 +109,21 @@ class _Page(web.RequestHandler):
         self._board = board
 
     def get(self) -> None:
-        jobs = list(self._board.jobs.values())[::-1]
+        jobs, buffers = list(self._board.jobs.values())[::-1], self._board.buffers
+        layers = 1 + max((tensors[-1][0][1] for tensors in buffers.values()), default=0)
+        limits = {
+            "shown": _FLAGS_SHOWN,
+            "max_buffers": _BUFFERS_SHOWN,
+            "max_tensors": _TENSORS_SHOWN,
+        }
+        shown = {
+            "jobs": jobs,
+            "buffers": buffers,
+            "layers": layers,
+            "timedelta": datetime.timedelta,
+        }
         self.set_header("Content-Security-Policy", _POLICY)
-        self.write(_TEMPLATE.generate(jobs=jobs, shown=_FLAGS_SHOWN, timedelta=datetime.timedelta))
+        self.write(_TEMPLATE.generate(**shown, **limits))
 
 
 def post(progress: Progress | None, dask_scheduler: Any) -> None:

@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Collection, Iterable
 
 _MOST_LISTED = 8
+# What NumPy, onnx.reference and our kernels raise for values that an operator cannot take.
+KERNEL_ERRORS = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class UserError(Exception):
@@ -12,6 +14,13 @@ class UserError(Exception):
 
 class RunFailed(Exception):
     """The input was fine, but the machine or the cluster could not finish the run."""
+
+
+def layer_failed(layer: str, error: Exception) -> UserError:
+    return UserError(
+        f"Layer {layer!r} cannot be computed: {str(error).rstrip('.')}.\n"
+        "Check that the inputs' shapes and values are ones that the model supports."
+    )
 
 
 def listing(names: Collection[str]) -> str:

@@ -1,24 +1,26 @@
 """Runs a plan on given inputs. Every job that computes a model goes through here."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Generic, NamedTuple
 
 import numpy as np
 
 from tensortap.ops.tensors import Array
+from tensortap.pipeline.block_values import OutputBuffers, gather
 from tensortap.pipeline.executors import Executor
-from tensortap.pipeline.findings import Findings, R, Tap
+from tensortap.pipeline.interpreter import RunArguments
 from tensortap.pipeline.lowering import lower
-from tensortap.pipeline.pieces import gather
+from tensortap.pipeline.numerics import Numerics
 from tensortap.pipeline.plan import Plan
-from tensortap.pipeline.precision import Precision
-from tensortap.pipeline.sources import MemorySource, Source, is_small, read_whole
+from tensortap.pipeline.records import R, Records, Tap
+from tensortap.pipeline.sources import read_whole
 
 
 class Execution(NamedTuple, Generic[R]):
-    """`outputs` has the model's outputs in each precision."""
+    """`outputs` has the model's outputs in each precision, and `tasks` is the graph's size."""
 
-    findings: Findings[R]
+    records: Records[R]
     outputs: list[dict[str, Array]]
     tasks: int
 
@@ -26,30 +28,20 @@ class Execution(NamedTuple, Generic[R]):
 def execute(
     plan: Plan,
     feeds: Mapping[str, Array],
-    precisions: Sequence[Precision],
+    precisions: Sequence[Numerics],
     taps: Mapping[str, Tap[R]],
     executor: Executor,
 ) -> Execution[R]:
-    sources: dict[str, Source] = {name: MemorySource(value) for name, value in feeds.items()}
-    sources |= plan.graph.weights
-    computed = [name for name in plan.graph.outputs if name not in sources]
-    shared = executor.share({n: s for n, s in sources.items() if n in feeds or not is_small(s)})
-    graph = lower(plan, shared, precisions, taps, computed, remote=executor.is_remote())
-    (findings,), *results = executor.compute(graph)
-    pieces = dict(zip(computed, results, strict=True))
-    outputs = [
-        model_outputs(plan, feeds, {name: gather(pieces[name], None, lane) for name in pieces})
-        for lane in range(len(precisions))
-    ]
-    return Execution(findings, outputs, graph.size)
+    imports = (pair for stage in plan.stages for p in stage for pair in p.imports.items())
+    buffers = OutputBuffers({name for name, blocks in imports if len(blocks) > 1})
+    arguments = RunArguments(feeds, precisions, taps, buffers)
+    graph, [(records, computed)] = executor.compute(functools.partial(lower, plan), plan, arguments)
 
+    def output(name: str, precision: int) -> Array:
+        """A copy, since it may be a view of the user's input or of a cached weight."""
+        if name in computed:
+            return np.array(gather(computed[name], None, precision))
+        return np.array(feeds[name] if name in feeds else read_whole(plan.graph.weights[name]))
 
-def model_outputs(
-    plan: Plan, feeds: Mapping[str, Array], computed: Mapping[str, Array]
-) -> dict[str, Array]:
-    """Copies, since an output may be a view of the user's input or of a cached weight."""
-    held, weights = {**feeds, **computed}, plan.graph.weights
-    return {
-        name: np.array(read_whole(weights[name]) if name in weights else held[name])
-        for name in plan.graph.outputs
-    }
+    outputs = [{n: output(n, at) for n in plan.graph.outputs} for at in range(len(precisions))]
+    return Execution(records, outputs, len(graph.tasks))

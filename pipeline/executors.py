@@ -2,23 +2,22 @@
 
 import functools
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+import dask.threaded
 import threadpoolctl
 from dask.system import CPU_COUNT
-from dask.task_spec import TaskRef
 
-from tensortap.pipeline.lowering import TaskGraph
+from tensortap.pipeline.lowering import Shared, TaskGraph
 from tensortap.pipeline.progress import Progress
-from tensortap.pipeline.sources import Source
-from tensortap.pipeline.threaded import compute_on_threads
 
 T = TypeVar("T")
 F = TypeVar("F")
+Lower = Callable[..., TaskGraph]
 
 _CALLS_IN_FLIGHT = 4  # for each thread, so that one slow call does not leave the others idle
 
@@ -34,17 +33,14 @@ class Executor(Protocol):
     def thread_count(self) -> int:
         """How many tasks can run at once."""
 
-    def is_remote(self) -> bool:
-        """Whether tasks run in other processes."""
-
-    def share(self, sources: Mapping[str, Source]) -> Mapping[str, Source | TaskRef]:
-        """The sources, in a form that tasks can hold."""
-
     def check_reaches(self, store: str) -> None:
         """Refuse a store that tasks could not write to."""
 
-    def compute(self, graph: TaskGraph) -> list[Any]:
-        """The values of the graph's results."""
+    def compute(self, lower: Lower, *values: object) -> tuple[TaskGraph, list[Any]]:
+        """The graph that `lower` makes, and its results. No task outlives the call.
+
+        `lower` is given a stand-in for each of the `values`, which tasks receive as `Shared`.
+        """
 
     def stream(self, calls: Iterable[Call]) -> Generator[Any, None, None]:
         """The calls' results, in order. Only a few calls for each thread are in flight."""
@@ -73,18 +69,15 @@ class Threads:
     def thread_count(self) -> int:
         return self.count or int(CPU_COUNT)
 
-    def is_remote(self) -> bool:
-        return False
-
-    def share(self, sources: Mapping[str, Source]) -> Mapping[str, Source]:
-        return sources
-
     def check_reaches(self, store: str) -> None:
         """Threads see what this process sees."""
 
-    def compute(self, graph: TaskGraph) -> list[Any]:
-        with one_blas_thread():
-            return compute_on_threads(graph, self.thread_count())
+    def compute(self, lower: Lower, *values: object) -> tuple[TaskGraph, list[Any]]:
+        graph = lower(*map(Shared, values))
+        # The pool is this call's own, so that leaving it waits for the tasks that still run.
+        with one_blas_thread(), ThreadPoolExecutor(self.thread_count()) as pool:
+            results = dask.threaded.get(graph.tasks, graph.results + graph.held, pool=pool)
+        return graph, list(results[: len(graph.results)])
 
     def stream(self, calls: Iterable[Call]) -> Generator[Any, None, None]:
         pool = ThreadPoolExecutor(self.thread_count())
@@ -111,7 +104,7 @@ class Threads:
         """Threads have no dashboard."""
 
     def close(self) -> None:
-        """The pool of threads serves later runs too."""
+        """Threads hold nothing between runs."""
 
 
 def ahead(futures: Iterable[F], thread_count: Callable[[], int]) -> Iterator[F]:

@@ -29,7 +29,10 @@ def _feed(update: Callable[[bytes], None], value: object) -> None:
     elif isinstance(value, (FileSource, MemorySource)):
         _feed(update, read_whole(value))
     elif dataclasses.is_dataclass(value):
-        _feed(update, [getattr(value, field.name) for field in dataclasses.fields(value)])
+        _feed(
+            update,
+            [getattr(value, field.name) for field in dataclasses.fields(value) if field.compare],
+        )
     elif isinstance(value, Mapping):
         _feed(update, list(value.items()))
     elif isinstance(value, (set, frozenset)):

@@ -17,11 +17,12 @@ from tensortap.pipeline.graph import Graph, Layer, Node
 
 FLOW = "tensortap.flow"
 ENTER = "Enter"
+BODY_NAMES = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
 MOST_TRIPS = 100_000
 
 # A tensor's values in each of the precisions that run in step.
-Lanes = tuple[Array, ...]
-RunBody = Callable[[int, Sequence[Lanes]], list[Lanes]]
+Values = tuple[Array, ...]
+RunBody = Callable[[int, Sequence[Values]], list[Values]]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -33,7 +34,7 @@ class Body:
     depth: int
 
 
-class LanesDiverged(Exception):
+class PrecisionsDiverged(Exception):
     """The precisions disagree on a condition, so they cannot stay in step."""
 
 
@@ -66,7 +67,7 @@ def output_types(node: Node, *inputs: TensorType | DType | Array | None) -> tupl
 
 
 def controller(node: Node) -> Callable[..., Any]:
-    """A function of (run_body, lane count, *arguments) that gives the node's outputs."""
+    """A function of (run_body, count of precisions, *arguments) that gives the node's outputs."""
     attributes = {name: value for name, value in node.attributes.items() if name != "bodies"}
     if node.op == ENTER:
         return pass_on
@@ -78,14 +79,14 @@ def pass_on(*values: Array) -> tuple[Array, ...]:
     return values
 
 
-def _agreed(lanes: Lanes) -> Any:
-    first, *others = (value.item() for value in lanes)
+def _agreed(values: Values) -> Any:
+    first, *others = (value.item() for value in values)
     if any(other != first for other in others):
-        raise LanesDiverged
+        raise PrecisionsDiverged
     return first
 
 
-def _if(outputs: int, run: RunBody, width: int, condition: Lanes) -> list[Lanes]:
+def _if(outputs: int, run: RunBody, width: int, condition: Values) -> list[Values]:
     return run(0 if _agreed(condition) else 1, ())
 
 
@@ -93,10 +94,12 @@ def _loop(
     outputs: int,
     run: RunBody,
     width: int,
-    count: Lanes | None,
-    going: Lanes | None,
-    *initial: Lanes,
-) -> list[Lanes]:
+    count: Values | None,
+    going: Values | None,
+    *initial: Values,
+    steady: bool = False,
+) -> list[Values]:
+    """A `steady` condition depends on nothing that changes, so once it has held it always will."""
     trips = MOST_TRIPS + 1 if count is None else _agreed(count)
     if going is None and trips > MOST_TRIPS:
         raise ValueError(_TOO_LONG)
@@ -104,7 +107,7 @@ def _loop(
     for trip in range(trips):
         if going is not None and not _agreed(condition):
             break
-        if trip == MOST_TRIPS:
+        if trip == MOST_TRIPS or (trip and steady and trips > MOST_TRIPS):
             raise ValueError(_TOO_LONG)
         condition, *results = run(0, [(np.array(trip, np.int64),) * width, condition, *state])
         state = results[: len(state)]
@@ -121,13 +124,13 @@ def _scan(
     outputs: int,
     run: RunBody,
     width: int,
-    *inputs: Lanes,
+    *inputs: Values,
     num_scan_inputs: int,
     scan_input_axes: Sequence[int] = (),
     scan_input_directions: Sequence[int] = (),
     scan_output_axes: Sequence[int] = (),
     scan_output_directions: Sequence[int] = (),
-) -> list[Lanes]:
+) -> list[Values]:
     def order(directions: Sequence[int], at: int) -> slice:
         return slice(None, None, -1 if directions and directions[at] else 1)
 
@@ -137,17 +140,17 @@ def _scan(
             np.moveaxis(x, scan_input_axes[at] if scan_input_axes else 0, 0)[
                 order(scan_input_directions, at)
             ]
-            for x in lanes
+            for x in values
         ]
-        for at, lanes in enumerate(inputs[-num_scan_inputs:])
+        for at, values in enumerate(inputs[-num_scan_inputs:])
     ]
-    lengths = {len(x) for lanes in scanned for x in lanes}
+    lengths = {len(x) for values in scanned for x in values}
     if len(lengths) > 1:
         raise ValueError(f"its inputs have different lengths, {sorted(lengths)}")
     if max(lengths) > MOST_TRIPS:
         raise ValueError(_TOO_LONG)
     for trip in range(max(lengths)):
-        results = run(0, state + [tuple(np.asarray(x[trip]) for x in lanes) for lanes in scanned])
+        results = run(0, state + [tuple(np.asarray(x[trip]) for x in values) for values in scanned])
         state = results[: len(state)]
         collected.append(results[len(state) :])
     return state + [
@@ -160,7 +163,7 @@ def _scan(
     ]
 
 
-def _stacked(trips: Sequence[Lanes], axis: int, width: int) -> Lanes:
+def _stacked(trips: Sequence[Values], axis: int, width: int) -> Values:
     if not trips:
         return (np.empty(0),) * width
-    return tuple(np.stack(lane, axis) for lane in zip(*trips, strict=True))
+    return tuple(np.stack(trip_values, axis) for trip_values in zip(*trips, strict=True))

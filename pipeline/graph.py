@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
+import onnx
+
 from tensortap.ops.tensors import DType
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.sources import Source
@@ -87,6 +89,17 @@ class Input:
     dims: tuple[int | str | None, ...] | None
 
 
+class Header(NamedTuple):
+    """What only a written model needs: an ONNX model with no nodes and no weights.
+
+    It has the inputs and outputs as they are declared, the opsets and the metadata. `files` are an
+    ONNX model's own file and those of its external data.
+    """
+
+    model: onnx.ModelProto = onnx.ModelProto()
+    files: frozenset[str] = frozenset()
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Graph:
     """Layers in execution order. Every tensor is written once, before it is read.
@@ -102,7 +115,9 @@ class Graph:
     weights: Mapping[str, Source]
     lods: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     device_names: Mapping[str, str] = field(default_factory=dict)
-    overridable: tuple[Input, ...] = ()
+    # These change no value that a run computes, so they are no part of its fingerprint.
+    overridable: tuple[Input, ...] = field(default=(), compare=False)
+    header: Header = field(default_factory=Header, compare=False)
 
     def __post_init__(self) -> None:
         known = {"", *self.weights, *(given.name for given in self.inputs)}

@@ -26,9 +26,9 @@ def schema_of(node: Node) -> onnx.defs.OpSchema | None:
     return onnx.defs.get_schema(node.op, node.opset, node.domain)
 
 
-def to_proto(node: Node, schema: onnx.defs.OpSchema) -> onnx.NodeProto:
+def to_proto(node: Node, schema: onnx.defs.OpSchema | None) -> onnx.NodeProto:
     proto = helper.make_node(node.op, node.inputs, node.outputs, domain=node.domain)
-    declared = schema.attributes
+    declared = schema.attributes if schema else {}
     for name, value in node.attributes.items():
         if isinstance(value, np.ndarray):
             value = numpy_helper.from_array(value)

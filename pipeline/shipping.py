@@ -1,9 +1,8 @@
-"""Packs a model for workers, with the weights from the files that they cannot see."""
+"""Packs a value for workers, with the weights from the files that they cannot see."""
 
 import io
 import threading
 from collections.abc import Collection
-from functools import cached_property
 from typing import Any
 
 import cloudpickle
@@ -15,9 +14,9 @@ _unpacking = threading.Lock()
 
 
 class Parcel(distributed.WorkerPlugin):
-    """A value that the scheduler hands to each worker, also to one that joins or restarts later.
+    """To a task it is a `Shared` value. `files` are those that the weights in it lie in.
 
-    `files` are those that its weights lie in.
+    As a plugin, the scheduler hands it to each worker, also to one that joins or restarts later.
     """
 
     def __init__(self, value: object, unseen: Collection[FileStamp] = ()) -> None:
@@ -26,17 +25,21 @@ class Parcel(distributed.WorkerPlugin):
             packer.dump(value)
             self._content, self.files = content.getvalue(), packer.files
 
-    @cached_property
+    @property
     def value(self) -> Any:
-        value, self._content = cloudpickle.loads(self._content), b""
-        return value
+        with _unpacking:
+            if self._content:
+                self._value, self._content = cloudpickle.loads(self._content), b""
+            return self._value
+
+    def __getstate__(self) -> dict[str, bytes]:
+        return {"_content": self._content or cloudpickle.dumps(self.value)}
 
 
 def unpack(name: str) -> Any:
     """In a task: the value of the worker's parcel of that name."""
-    with _unpacking:
-        parcel: Any = distributed.get_worker().plugins[name]
-        return parcel.value
+    parcel: Any = distributed.get_worker().plugins[name]
+    return parcel.value
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]

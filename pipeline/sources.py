@@ -1,9 +1,10 @@
 """Weights and inputs, as sources that a task reads by slice on the worker where it runs."""
 
 import functools
+import math
 import threading
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, Self
@@ -11,14 +12,15 @@ from typing import Protocol, Self
 import cachetools
 import numpy as np
 
-from tensortap.ops.blocks import Block
+from tensortap.ops.blocks import Block, cut, splits
 from tensortap.ops.tensors import Array, TensorType, compute_dtype
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.precision import Rounding
+from tensortap.pipeline.numerics import Format
 
-# Arrays up to this size are known to the planner, and travel inside tasks.
+# Arrays up to this size are known to the planner.
 SMALL_VALUES = 1024
 _CACHE_BYTES = 512 << 20
+_SLAB_BYTES = 16 << 20
 _SMALL_WEIGHTS_KEPT = 8192
 _MAPPED_BYTES = 64 << 20  # a larger block stays in its file, where the system can page it out
 
@@ -45,6 +47,12 @@ class MemorySource:
 
     def read(self, block: Block) -> Array:
         return np.asarray(self.array[block.index])
+
+
+class AttributeValue(MemorySource):
+    """A weight that the model holds as an op's attribute. Like one, it is never rounded."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,40 +107,31 @@ class Recipe:
             return np.asarray(self.function(block, *self.operands), self.type.dtype)
 
 
-def files_of(source: Source | float) -> set[FileStamp]:
-    """The files that a process must see in order to read the source."""
-    if isinstance(source, Recipe):
-        return set[FileStamp]().union(*map(files_of, source.operands))
-    return {source.file} if isinstance(source, FileSource) else set()
-
-
 def read_whole(source: Source) -> Array:
     return source.read(Block.whole(source.type.shape))
 
 
-def is_small(source: Source) -> bool:
-    return isinstance(source, MemorySource) and source.array.size <= SMALL_VALUES
-
-
-def fit_the_cache(weights: Iterable[Source]) -> bool:
-    sizes = (kind.size * compute_dtype(kind.dtype).itemsize for kind in (w.type for w in weights))
-    return sum(sizes) <= _CACHE_BYTES
+def slabs(kind: TensorType) -> list[Block]:
+    """At least one block, in which a source of any size is read in bounded memory."""
+    finest, *_ = *splits(kind.shape, math.ceil(kind.nbytes / _SLAB_BYTES)), ()
+    return cut(kind.shape, finest)
 
 
 def small_value(source: Source) -> Array | None:
     return read_whole(source) if source.type.size <= SMALL_VALUES else None
 
 
-def read_weight(source: Source, block: Block, rounding: Rounding | None) -> Array:
+def read_weight(source: Source, block: Block, form: Format | None) -> Array:
     """A block of a weight as kernels take it, from this process's bounded caches."""
-    return (_small_weights if is_small(source) else _weights)(source, block, rounding)
+    is_small = isinstance(source, MemorySource) and source.array.size <= SMALL_VALUES
+    return (_small_weights if is_small else _weights)(source, block, form)
 
 
-def _prepared(source: Source, block: Block, rounding: Rounding | None) -> Array:
+def _prepared(source: Source, block: Block, form: Format | None) -> Array:
     values = source.read(block)
     mapped = values.nbytes > _MAPPED_BYTES  # kernels take strided arrays too
     values = np.asarray(values, compute_dtype(source.type.dtype), order="K" if mapped else "C")
-    weight = values.view() if rounding is None else rounding.in_place(values.copy())
+    weight = values.view() if form is None else form.round_in_place(values.copy(), block)
     weight.flags.writeable = False
     return weight
 

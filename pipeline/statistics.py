@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import ml_dtypes
@@ -10,7 +10,7 @@ import numpy as np
 
 from tensortap.ops.buffers import contiguous
 from tensortap.ops.compiled import readonly
-from tensortap.ops.loops.scan import SUMS, joined, scan
+from tensortap.ops.loops.scan import GROWTH_EPSILON, SUMS, scan
 from tensortap.ops.tensors import FLOAT32, Array, DType
 
 
@@ -57,21 +57,25 @@ class Statistics(NamedTuple):
         ends = kind(first), kind(last)
         return cls._make((int(size), total, m2, growth, *ends, low, high, int(nan), int(inf), 0))
 
-    @classmethod
-    def of_rows(cls, sums: Array) -> "Iterator[Statistics]":
-        """`of_sums` for a long table of float32 tensors, a column at a time."""
-        size, total, m2, growth, first, last, low, high, nan, inf, _ = sums.T
-        size, nan, inf = (counts.astype(int).tolist() for counts in (size, nan, inf))
-        total, m2, growth, low, high = (x.tolist() for x in (total, m2, growth, low, high))
-        first, last = first.astype(FLOAT32), last.astype(FLOAT32)
-        return map(cls, size, total, m2, growth, first, last, low, high, nan, inf)
-
     @np.errstate(all="ignore")
     def merge(self, following: "Statistics") -> "Statistics":
         if not (self.size and following.size):
             return self if self.size else following
-        sums = joined(self, following, following.first - self.last)
-        return Statistics._make((*sums, self.at_limits + following.at_limits))
+        size, shift = self.size + following.size, following.mean - self.mean
+        rise = np.float64(following.first - self.last) / (float(self.last) + GROWTH_EPSILON)
+        return Statistics(
+            size,
+            self.total + following.total,
+            self.m2 + following.m2 + shift * shift * self.size * following.size / size,
+            self.growth + float(rise) + following.growth,
+            self.first,
+            following.last,
+            min(self.minimum, following.minimum),
+            max(self.maximum, following.maximum),
+            self.nan + following.nan,
+            self.inf + following.inf,
+            self.at_limits + following.at_limits,
+        )
 
     @property
     def mean(self) -> float:

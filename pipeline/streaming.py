@@ -3,16 +3,15 @@
 Blocks here are boxes on a regular grid, which a Zarr output takes as its chunks.
 """
 
+import functools
 import itertools
 import math
-import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from dask.task_spec import List, Task, TaskRef
-from dask.typing import Key
+from dask.task_spec import TaskRef
 
 from tensortap.ops.blocks import Block, cut
 from tensortap.ops.kernels.vision import VISION_OPS
@@ -21,7 +20,7 @@ from tensortap.ops.tensors import Array, Shape, TensorType
 from tensortap.pipeline.binding import as_outputs
 from tensortap.pipeline.errors import UserError, dims
 from tensortap.pipeline.executors import Executor
-from tensortap.pipeline.lowering import TaskGraph, TaskGroup
+from tensortap.pipeline.lowering import Shared, TaskGraph
 from tensortap.pipeline.sources import Source
 
 MOST_BYTES_AT_ONCE = 1 << 30
@@ -100,14 +99,11 @@ def stream(
     executor: Executor,
 ) -> Iterator[tuple[int, Block, Array]]:
     """Tasks call the writers. An output without one is yielded in blocks, with its number."""
-    shared = executor.share({str(number): source for number, source in enumerate(sources)})
     at_once = _TASKS_PER_THREAD * executor.thread_count()
     for start in range(0, len(blocks), at_once):
         jobs = [_Job(operation, block, writers) for block in blocks[start : start + at_once]]
-        (results,) = executor.compute(_graph(jobs, [*shared.values()]))
+        _, results = executor.compute(functools.partial(_graph, jobs), sources)
         for job, result in zip(jobs, results, strict=True):
-            if isinstance(result, Exception):
-                raise result
             yield from ((number, job.block, values) for number, values in result.items())
 
 
@@ -118,28 +114,17 @@ class _Job:
     writers: Sequence[Writer | None]
 
 
-def _graph(jobs: Sequence[_Job], sources: Sequence[Source | TaskRef]) -> TaskGraph:
-    token = uuid.uuid4().hex
-    name, last = f"{jobs[0].operation.op}-{token}", f"gather-{token}"
-    tasks: dict[Key, Task] = {
-        (name, k): Task((name, k), _attempt, job, List(*sources)) for k, job in enumerate(jobs)
-    }
-    gather: dict[Key, Task] = {last: Task(last, list, List(*map(TaskRef, tasks)))}
-    return TaskGraph([TaskGroup(name, tasks), TaskGroup(last, gather)], [last], held=[])
+def _graph(jobs: Sequence[_Job], sources: Shared | TaskRef) -> TaskGraph:
+    graph = TaskGraph()
+    tasks = graph.add(jobs[0].operation.op, _run, ((job, sources) for job in jobs))
+    graph.results = [task.key for task in tasks]
+    return graph
 
 
-def _attempt(job: _Job, sources: Sequence[Source]) -> dict[int, Array] | Exception:
-    """An error is returned, so that no task is still writing when the caller cleans up."""
-    try:
-        return _run(job, sources)
-    except (OSError, UserError) as error:
-        return error
-
-
-def _run(job: _Job, sources: Sequence[Source]) -> dict[int, Array]:
+def _run(job: _Job, sources: Shared) -> dict[int, Array]:
     operation = job.operation
     arguments = [
-        sources[at].read(need) if isinstance(need, Block) else need
+        sources.value[at].read(need) if isinstance(need, Block) else need
         for at, need in enumerate(operation.needs(job.block) or ())
     ]
     with np.errstate(all="ignore"):

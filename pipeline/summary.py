@@ -1,15 +1,17 @@
 """The precision summary: a row for each layer's output, and the memory plan's totals."""
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from tensortap.pipeline.findings import Findings
-from tensortap.pipeline.headings import headings
+from tensortap.ops.tensors import FLOAT32, DType
+from tensortap.pipeline.numerics import Numerics
 from tensortap.pipeline.plan import Plan
-from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.records import Records
+from tensortap.pipeline.statistics import is_quantized
 from tensortap.pipeline.store import FORMAT_VERSION
 from tensortap.pipeline.strict_json import decode_number, encode_number
 from tensortap.pipeline.taps import TensorRecord
@@ -17,6 +19,7 @@ from tensortap.pipeline.transdata.planned import summarise_plan
 from tensortap.pipeline.transdata.summary import TransDataSummary
 
 _FIGURES = ("mean", "std", "ave_grow_rate", "min", "max")
+_LITE_TYPES = {"float32": "float", "float64": "double"}
 
 
 @dataclass(slots=True)  # a frozen one takes five times as long to make
@@ -110,27 +113,49 @@ def summarise(
     model: str,
     target: str,
     plan: Plan,
-    precision: Precision,
-    findings: Findings[TensorRecord],
+    numerics: Numerics,
+    records: Records[TensorRecord],
     tasks: int,
 ) -> Summary:
-    rows = tuple(_rows(plan, findings))
-    keep = tuple(layer.name for layer in plan.graph.layers if layer.name in precision.keep)
-    transdata = summarise_plan(plan, precision, findings.seconds)
-    return Summary(model, target, precision.name, precision.overflow, keep, tasks, rows, transdata)
+    rows = tuple(_rows(plan, records))
+    keep = tuple(layer.name for layer in plan.graph.layers if layer.name in numerics.kept)
+    transdata = summarise_plan(plan, numerics, records.seconds)
+    return Summary(
+        model, target, numerics.precision, numerics.overflow, keep, tasks, rows, transdata
+    )
 
 
-def _rows(plan: Plan, findings: Findings[TensorRecord]) -> Iterator[Row]:
-    """One flat loop, since a warm run waits for it on one thread."""
-    records, seconds = findings.records, findings.seconds
-    types = {name: record.type for name, record in records.items()}
-    for name, layer, origin, form, quantized in headings(plan, types):
-        time_us = round(seconds.get(layer, 0.0) * 1e9) / 1e3
-        if name not in records:
-            yield Row(*origin, time_us)
-            continue
-        _, found, blocks, path = records[name]
-        figures = found.mean, found.std, found.ave_grow_rate, *found.finite_range
-        at_limits = found.at_limits / found.size if quantized and found.size else None
-        counts = found.nan, found.inf, at_limits
-        yield Row(*origin, time_us, False, *form, blocks, *figures, *counts, path)
+def _rows(plan: Plan, records: Records[TensorRecord]) -> Iterator[Row]:
+    foreign = {node for node, binding in plan.bindings.items() if not binding.native}
+    for layer in plan.graph.layers:
+        written = {name: records.tensors[name] for name in layer.outputs if name in records.tensors}
+        first = next((record.type.dtype for record in written.values()), FLOAT32)
+        kernel = f"{layer.op}:{layer.kernel_place or _place(first)}"
+        native = foreign.isdisjoint(layer.nodes)
+        time_us = round(records.seconds.get(layer.name, 0.0) * 1e9) / 1e3
+        for name in layer.outputs:
+            (buffer, alias, live), record = plan.slots[name], written.get(name)
+            own = _place(record.type.dtype if record else FLOAT32)
+            place = (None if record else layer.unused_place) or layer.output_place or own
+            origin = name, alias, layer.name, layer.op, kernel, place, native, buffer, live, time_us
+            if record is None:
+                yield Row(*origin)
+                continue
+            kind, found, blocks, path = record
+            form = kind.shape, _name(kind.dtype), kind.nbytes, blocks
+            moments = found.mean, found.std, found.ave_grow_rate, *found.finite_range
+            at_limits = (
+                found.at_limits / found.size if is_quantized(kind.dtype) and found.size else None
+            )
+            yield Row(*origin, False, *form, *moments, found.nan, found.inf, at_limits, path)
+
+
+def _place(dtype: DType) -> str:
+    """Paddle-Lite's target/precision/layout."""
+    name = _name(dtype)
+    return f"host/{_LITE_TYPES.get(name, f'{name}_t' if 'int' in name else name)}/NCHW"
+
+
+@functools.cache
+def _name(dtype: DType) -> str:
+    return dtype.name  # NumPy works this out anew each time

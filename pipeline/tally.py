@@ -10,11 +10,11 @@ import ml_dtypes
 import numpy as np
 
 from tensortap.ops.tensors import FLOAT32, DType, TensorType, compute_dtype, is_float
+from tensortap.pipeline.block_values import BlockValues
 from tensortap.pipeline.deviation import Deviation
-from tensortap.pipeline.findings import Findings
-from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.progress import Flag
+from tensortap.pipeline.records import Records
 from tensortap.pipeline.statistics import Statistics
 from tensortap.pipeline.strict_json import decode_number, encode_number
 
@@ -30,12 +30,12 @@ class Sighting(NamedTuple):
     deviation: Deviation | None
 
     @classmethod
-    def tap(cls, piece: Piece, stored: tuple[DType, ...]) -> "Sighting":
+    def tap(cls, seen: BlockValues, stored: tuple[DType, ...]) -> "Sighting":
         """Of float32, and then the emulated precision."""
-        reference, values = piece.lanes
+        reference, values = seen.values
         alike = reference.shape == values.shape
         deviation = Deviation.of(reference, values) if alike else _OTHER_SHAPE
-        return cls(TensorType(piece.block.extent, stored[-1]), Statistics.of(values), deviation)
+        return cls(TensorType(seen.block.extent, stored[-1]), Statistics.of(values), deviation)
 
     @classmethod
     def in_fp32(cls, kind: TensorType, statistics: Statistics, _: int) -> "Sighting":
@@ -150,17 +150,17 @@ class Tally:
 
     @classmethod
     def of(
-        cls, sample: str, location: str, plan: Plan, findings: Findings[Sighting], lanes: int
+        cls, sample: str, location: str, plan: Plan, records: Records[Sighting], precisions: int
     ) -> Self:
         tensors = {
-            name: TensorTally.of(layer.name, layer.op, sample, findings.records[name])
-            if name in findings.records
+            name: TensorTally.of(layer.name, layer.op, sample, records.tensors[name])
+            if name in records.tensors
             else TensorTally(layer.name, layer.op)
             for layer in plan.graph.layers
             for name in layer.outputs
         }
         tally = cls(1, outputs=plan.graph.outputs, tensors=tensors)
-        tally.seconds = {layer: seconds / lanes for layer, seconds in findings.seconds.items()}
+        tally.seconds = {layer: seconds / precisions for layer, seconds in records.seconds.items()}
         first = next((name for name, tensor in tensors.items() if tensor.non_finite), None)
         tally.non_finite = int(first is not None)
         tally.worst = [Score(sample, location, first, *tally.tightest, tally.output_snr_db)]

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import Array, DType, TensorType
-from tensortap.pipeline.findings import StatisticsTap
+from tensortap.pipeline.block_values import BlockValues
 from tensortap.pipeline.lods import offsets_of
-from tensortap.pipeline.pieces import Piece
 from tensortap.pipeline.plan import Plan
+from tensortap.pipeline.records import StatisticsTap
 from tensortap.pipeline.sources import read_whole
 from tensortap.pipeline.statistics import Statistics
 from tensortap.pipeline.store_writer import StoreWriter
@@ -36,11 +36,11 @@ MEASURE = StatisticsTap(TensorRecord)
 class DumpTap:
     writer: ArrayWriter
 
-    def __call__(self, piece: Piece, stored: tuple[DType, ...]) -> TensorRecord:
-        record = MEASURE(piece, stored)
-        if not piece.final:
+    def __call__(self, seen: BlockValues, stored: tuple[DType, ...]) -> TensorRecord:
+        record = MEASURE(seen, stored)
+        if not seen.final:
             return record
-        self.writer.write(piece.block, piece.lanes[0], stored[0])
+        self.writer.write(seen.block, seen.values[0], stored[0])
         return record._replace(path=self.writer.path)
 
 
@@ -48,7 +48,7 @@ def dump_taps(plan: Plan, store: StoreWriter, names: Collection[str]) -> dict[st
     rows, taps = _array_numbers(plan, names), {}
     store.begin_tensors()
     for first, *others in plan.stages:
-        for _, write in first.writes():
+        for write in first.writes():
             if write.name in rows:
                 chunks = write.block.shape if others and write.block else None
                 taps[write.name] = DumpTap(store.array_writer(rows[write.name], write.name, chunks))

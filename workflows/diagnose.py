@@ -1,4 +1,4 @@
-"""Which layers break a model in low precision, why, and the mend."""
+"""Which layers break a model in low precision, why, and the fix."""
 
 import copy
 import logging
@@ -12,17 +12,17 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from tensortap.ops.tensors import Array, is_float
 from tensortap.pipeline.diagnosis.inquiry import Inquiry, output_rows, passes
-from tensortap.pipeline.diagnosis.survey import LANES, Survey
+from tensortap.pipeline.diagnosis.survey import PRECISIONS, Survey
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.executors import Executor
+from tensortap.pipeline.numerics import Numerics
 from tensortap.pipeline.passes.stages import Parallelism
-from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.statistics import Statistics
 from tensortap.pipeline.store import FORMAT_VERSION, store_location
 from tensortap.pipeline.store_writer import check_writable, write_summary
 from tensortap.workflows.arguments import checked_blocks, parse_size, several
+from tensortap.workflows.fix import destination, write_fixed
 from tensortap.workflows.inputs import ImageOptions, Inputs, given_arrays
-from tensortap.workflows.mend import destination, write_mended
 from tensortap.workflows.model import Model
 from tensortap.workflows.placement import open_executor
 
@@ -94,7 +94,7 @@ def diagnose(
         raise UserError(f"--min-snr must be a finite number of dB, not {min_snr}.")
     loaded = Model(model, target)
     location = None if output is None else store_location(output)
-    mended = None if fix is None else destination(fix, loaded, overwrite)
+    fixed = None if fix is None else destination(fix, loaded, overwrite)
     if location is not None:
         check_writable(location, overwrite)
     given = given_arrays(loaded.graph, inputs, sample, images)
@@ -103,7 +103,7 @@ def diagnose(
     feeds = loaded.feeds(given, shapes, fill, seed)
     executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
     with closing(executor):
-        parallelism = Parallelism(executor.thread_count(), blocks, limit and limit // LANES)
+        parallelism = Parallelism(executor.thread_count(), blocks, limit and limit // PRECISIONS)
         bench = _Bench(feeds, executor, parallelism, min_snr)
         inquiry = bench.inquire(loaded, low)
         warnings = list(_warnings(inquiry, [name for name in feeds if name not in given]))
@@ -111,15 +111,15 @@ def diagnose(
             "format_version": FORMAT_VERSION,
             "model": loaded.name,
             "target": loaded.target,
-            "precision": low.name,
+            "precision": low.precision,
             "overflow": low.overflow,
             "min_snr_db": min_snr,
             "warnings": warnings,
             "fix": None,
             **inquiry.to_dict(),
         }
-        if mended is not None and inquiry.found is not None:
-            summary |= bench.mend(loaded, inquiry, mended)
+        if fixed is not None and inquiry.found is not None:
+            summary |= bench.fix(loaded, inquiry, fixed)
     for warning in warnings:
         _log.warning(warning)
     if location is not None:
@@ -137,21 +137,22 @@ class _Bench:
     parallelism: Parallelism
     min_snr: float
 
-    def inquire(self, model: Model, precision: Precision) -> Inquiry:
-        plan = model.plan(self.feeds, self.parallelism, precision)
-        return Inquiry.of(Survey(plan, self.feeds, precision, self.executor), self.min_snr)
+    def inquire(self, model: Model, numerics: Numerics) -> Inquiry:
+        plan = model.plan(self.feeds, self.parallelism, numerics)
+        return Inquiry.of(Survey(plan, self.feeds, numerics, self.executor), self.min_snr)
 
-    def mend(self, model: Model, inquiry: Inquiry, path: Path) -> dict[str, Any]:
+    def fix(self, model: Model, inquiry: Inquiry, path: Path) -> dict[str, Any]:
         """Write the model, and measure what the file itself gives."""
-        precision = inquiry.survey.precision
-        if model.target != "host":
-            # The file stores each weight before any folding, so more layers may have to be kept.
-            kept = (layer for layer in model.graph.layers if layer.name in inquiry.keep)
-            members = frozenset(name for layer in kept for name in layer.names)
-            inquiry = self.inquire(Model(model.name, "host"), replace(precision, keep=members))
-        write_mended(model.name, inquiry, path)
+        low, written = replace(inquiry.survey.numerics, layers={}), model.as_written()
+        if written is not model:
+            # The file rounds what a fusion or a Paddle op does not, so more may have to be kept.
+            kept = set(inquiry.keep)
+            members = {n for layer in model.graph.layers if layer.name in kept for n in layer.names}
+            parts = (layer.name for layer in written.graph.layers if layer.names[0] in members)
+            inquiry = self.inquire(written, low.keeping(parts))
+        write_fixed(written, low.keeping(inquiry.keep), path)
         plan = Model(path, "host").plan(self.feeds, self.parallelism)
-        outputs = inquiry.survey.outputs_of(plan, Precision(saturate=precision.saturate))
+        outputs = inquiry.survey.outputs_of(plan, Numerics(saturate=low.saturate))
         verdict = "ok" if passes(outputs, self.min_snr) else "degraded"
         return {
             "fix": {"path": str(path), "verdict": verdict, "keep_fp32": inquiry.keep},
@@ -159,12 +160,12 @@ class _Bench:
         }
 
 
-def _low_precision(model: Model, name: str | None, overflow: str, keep: Sequence[str]) -> Precision:
+def _low_precision(model: Model, name: str | None, overflow: str, keep: Sequence[str]) -> Numerics:
     """By default the target's, or fp16 on a target that runs in float32."""
-    precision = model.precision(name, overflow, keep)
-    if precision.format is None and name is not None:
+    numerics = model.numerics(name, overflow, keep)
+    if numerics.default.outputs is None and name is not None:
         raise UserError("float32 is the reference. Give --precision fp16 or bf16 to diagnose.")
-    return precision if precision.format else model.precision("fp16", overflow, keep)
+    return numerics if numerics.default.outputs else model.numerics("fp16", overflow, keep)
 
 
 def _warnings(inquiry: Inquiry, filled: Sequence[str]) -> Iterator[str]:
@@ -189,6 +190,6 @@ def _warnings(inquiry: Inquiry, filled: Sequence[str]) -> Iterator[str]:
                 "says little. Give inputs on which the model finds something."
             )
     if survey.failure:
-        yield f"In {survey.precision.name} the model stops. {survey.failure}"
+        yield f"In {survey.numerics.precision} the model stops. {survey.failure}"
     if inquiry.found is None:
         yield "Two float32 runs differ, so no kept layers can help. Is a layer random?"

@@ -13,11 +13,14 @@ from tensortap.pipeline.binding import bind_graph, kernels_of
 from tensortap.pipeline.errors import UserError, did_you_mean
 from tensortap.pipeline.frontends.load import load_model
 from tensortap.pipeline.graph import Graph, Input
+from tensortap.pipeline.numerics import Numerics
 from tensortap.pipeline.passes.shapes import infer_facts
+from tensortap.pipeline.passes.splitting import split_layers
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan, make_plan
-from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.sources import Source
 from tensortap.pipeline.targets.table import find_target
+from tensortap.pipeline.targets.target import HOST
 from tensortap.workflows.arguments import several
 from tensortap.workflows.feeds import resolve_feeds, without_results
 
@@ -30,6 +33,7 @@ class Model:
     def __init__(self, name: str | os.PathLike[str], target: str, mem_reuse: bool = True) -> None:
         self._target, self._mem_reuse = find_target(target), mem_reuse
         self.name, self.target = os.fspath(name), self._target.name
+        self.defaults: dict[str, Source] = {}  # of the weights that are fed
         self._prepare(load_model(self.name))
         self._start_caches()
 
@@ -46,6 +50,15 @@ class Model:
         fed = tuple(weight for weight in self.graph.overridable if weight.name in given)
         return self._fed(fed) if fed else self
 
+    def as_written(self) -> "Model":
+        """With the layers that it has as an ONNX file: none fused, and one for each node."""
+        model, graph = copy.copy(self), split_layers(self._loaded)
+        if self._target is HOST and graph is self._loaded:
+            return self
+        model._target, model.target = HOST, HOST.name
+        model._prepare(graph)
+        return model
+
     def feeds(
         self,
         given: Mapping[str, ArrayLike],
@@ -61,19 +74,21 @@ class Model:
         self,
         feeds: Mapping[str, Array],
         parallelism: Parallelism,
-        precision: Precision | None = None,
+        numerics: Numerics | None = None,
     ) -> Plan:
-        """The layers that the device runs in `precision`, by default the target's own.
+        """The layers that the device runs with `numerics`, by default the target's own.
 
-        Any precision and any kept layers can be run on the plan.
+        Any other numerics can be run on the plan.
         """
         types = tuple((name, TensorType.of(value)) for name, value in feeds.items())
-        placed_for = precision.name if precision and self._target.place else self._target.precision
+        placed_for = (
+            numerics.precision if numerics and self._target.place else self._target.precision
+        )
         return self.overridden_by(feeds)._plan(types, parallelism, placed_for)
 
-    def precision(
+    def numerics(
         self, name: str | None, overflow: str, keep_fp32: str | Iterable[str] = ()
-    ) -> Precision:
+    ) -> Numerics:
         """A kept layer may be given by any layer that was fused into it, or by their outputs."""
         fused = {member: layer.name for layer in self.graph.layers for member in layer.names}
         remaining = [layer for layer in self._loaded.layers if layer.name in fused]
@@ -84,7 +99,7 @@ class Model:
             if given not in layers:
                 raise UserError(f"The model has no layer {given!r}.{did_you_mean(given, layers)}")
             keep.add(layers[given])
-        return Precision.named(name or self._target.precision, overflow, frozenset(keep))
+        return Numerics.named(name or self._target.precision, overflow, keep)
 
     def _prepare(self, loaded: Graph) -> None:
         self._loaded, self.graph = loaded, self._target.rewritten(loaded)
@@ -97,6 +112,7 @@ class Model:
     def _with_inputs(self, fed: tuple[Input, ...]) -> "Model":
         model, graph, names = copy.copy(self), self._loaded, {weight.name for weight in fed}
         weights = {name: source for name, source in graph.weights.items() if name not in names}
+        model.defaults = self.defaults | {name: graph.weights[name] for name in sorted(names)}
         rest = tuple(weight for weight in graph.overridable if weight.name not in names)
         model._prepare(replace(graph, inputs=graph.inputs + fed, weights=weights, overridable=rest))
         return model

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.execution import execute
-from tensortap.pipeline.findings import Tap
+from tensortap.pipeline.numerics import Numerics
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan
 from tensortap.pipeline.progress import Flag, Progress, job_name
-from tensortap.pipeline.replay import Replayer
+from tensortap.pipeline.records import Tap
 from tensortap.pipeline.store import store_location
 from tensortap.pipeline.store_writer import StoreWriter, check_writable
 from tensortap.pipeline.summary import Summary, summarise
@@ -56,9 +56,8 @@ class Profiler:
     ) -> None:
         self._blocks, self._memory_limit = checked_blocks(blocks), parse_size(memory_limit)
         self._model = Model(model, target, mem_reuse)
-        self._precision_options = precision, overflow, several(keep_fp32)
-        self._precision = self._model.precision(*self._precision_options)
-        self._replayer = Replayer(self._precision, MEASURE)
+        self._emulation = precision, overflow, several(keep_fp32)
+        self._model.numerics(*self._emulation)  # refuses a wrong name before a cluster starts
         self._executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
 
     @property
@@ -86,26 +85,22 @@ class Profiler:
         given = given_arrays(self._model.graph, inputs, sample, images)
         feeds = self._model.feeds(given, shapes, fill, seed)
         # A weight that is fed is not folded, so a kept name may stand for another layer.
-        precision = self._model.overridden_by(given).precision(*self._precision_options)
-        if precision != self._precision:
-            self._replayer.forget()
-            self._precision, self._replayer = precision, Replayer(precision, MEASURE)
+        numerics = self._model.overridden_by(given).numerics(*self._emulation)
         parallelism = Parallelism(self._executor.thread_count(), self._blocks, self._memory_limit)
-        plan = self._model.plan(feeds, parallelism, self._precision)
+        plan = self._model.plan(feeds, parallelism, numerics)
         dumped = matching_tensors(plan, several(dump_only))
         if not dumped and (dump_asked_by_environment() if dump is None else dump):
             dumped = plan.slots
         if output is None and not dumped:
-            summary, outputs, _ = self._profile(plan, feeds, {})
+            summary, outputs, _ = self._profile(plan, feeds, numerics, {})
             return Run(summary, None, outputs)
         location = store_location(dated_store() if output is None else output)
         check_writable(location, overwrite)
-        run = self._profile_into(location, plan, feeds, dumped, overwrite)
+        run = self._profile_into(location, plan, feeds, numerics, dumped, overwrite)
         _log.info(f"The run is stored in {location}")
         return run
 
     def close(self) -> None:
-        self._replayer.forget()
         self._executor.close()
 
     def __enter__(self) -> Self:
@@ -119,6 +114,7 @@ class Profiler:
         location: str,
         plan: Plan,
         feeds: Mapping[str, Array],
+        numerics: Numerics,
         dumped: Collection[str],
         overwrite: bool,
     ) -> Run:
@@ -126,7 +122,7 @@ class Profiler:
             if dumped:
                 self._executor.check_reaches(location)
             taps = dump_taps(plan, store, dumped) if dumped else {}
-            summary, outputs, records = self._profile(plan, feeds, taps)
+            summary, outputs, records = self._profile(plan, feeds, numerics, taps)
             lods = dump_offsets(plan, store, dumped, feeds, records)
             arrays: dict[str, Any] = {"run": store.token} if dumped else {}
             arrays |= {"lods": lods} if lods else {}
@@ -134,17 +130,18 @@ class Profiler:
         return Run(summary, location, outputs, arrays)
 
     def _profile(
-        self, plan: Plan, feeds: Mapping[str, Array], dumps: Mapping[str, DumpTap]
+        self,
+        plan: Plan,
+        feeds: Mapping[str, Array],
+        numerics: Numerics,
+        dumps: Mapping[str, DumpTap],
     ) -> tuple[Summary, dict[str, Array], dict[str, TensorRecord]]:
-        model, precision, executor = self._model, self._precision, self._executor
-        job = job_name(model.name, precision.name)
+        model, executor = self._model, self._executor
+        job = job_name(model.name, numerics.precision)
+        taps: dict[str, Tap[TensorRecord]] = {**dict.fromkeys(plan.slots, MEASURE), **dumps}
         with executor.span(job):
-            if dumps:
-                taps: dict[str, Tap[TensorRecord]] = {**dict.fromkeys(plan.slots, MEASURE), **dumps}
-                findings, (outputs,), tasks = execute(plan, feeds, [precision], taps, executor)
-            else:
-                findings, (outputs,), tasks = self._replayer.execute(plan, feeds, executor)
-        summary = summarise(model.name, model.target, plan, precision, findings, tasks)
+            records, (outputs,), tasks = execute(plan, feeds, [numerics], taps, executor)
+        summary = summarise(model.name, model.target, plan, numerics, records, tasks)
         flags = tuple(Flag(row.layer, row.name, 1) for row in summary.tensors if row.nan or row.inf)
         executor.report(Progress(job, job, done=1, total=1, flagged=flags))
-        return summary, outputs, findings.records
+        return summary, outputs, records.tensors

@@ -96,7 +96,7 @@ def transdata(
         predictions = None
         if model is not None:
             loaded = Model(model, target)
-            stored = loaded.precision(precision, "inf")
+            stored = loaded.numerics(precision, "inf")
             plan = loaded.plan(feeds_of(loaded), Parallelism(1, None), stored)
             predictions = Predictions(plan, stored)
         result = TransData(_of_profile(Path(name).expanduser(), predictions))

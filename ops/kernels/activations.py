@@ -17,7 +17,7 @@ from tensortap.ops.tensors import FLOAT32, Array
 
 @op("Clip", blocks=elementwise, pointwise=True)
 def clip(x: Array, min: Array | None = None, max: Array | None = None) -> Array:
-    bounds: list[Any] = [None if at is None else at.astype(x.dtype).flat[0] for at in (min, max)]
+    bounds: list[Any] = [None if b is None else b.astype(x.dtype).reshape(()) for b in (min, max)]
     return x.clip(bounds[0], bounds[1], out=output_for(x))
 
 

@@ -18,7 +18,7 @@ _EXPONENT_ONLY = helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E8M0)
 
 def is_narrow(dtype: DType) -> bool:
     """True of float8 and the formats below a byte, which NumPy knows only through ml_dtypes."""
-    return dtype.itemsize == 1 and dtype.isbuiltin != 1
+    return dtype.itemsize == 1 and dtype.kind not in "biu"
 
 
 def convert(x: Array, dtype: DType, saturate: int = 1, round_mode: str = "up") -> Array:

@@ -16,7 +16,8 @@ from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import contiguous, empty
 from tensortap.ops.dense import convolve_dense
 from tensortap.ops.depthwise import convolve_planes
-from tensortap.ops.launches import launch
+from tensortap.ops.formats.accumulators import accumulate
+from tensortap.ops.formats.floats import FloatFormat
 from tensortap.ops.patches import scatter_product
 from tensortap.ops.registry import op
 from tensortap.ops.rules import Needs, channels, leading
@@ -51,7 +52,7 @@ def conv_blocks(
     return inputs, Block.whole(w.shape).along(0, block.spans[1]), channels(block, b), spans
 
 
-@op("Conv", blocks=conv_blocks, settings=("group",), deferrable=True)
+@op("Conv", blocks=conv_blocks, settings=("group",))
 def conv(
     x: Array,
     w: Array,
@@ -63,17 +64,22 @@ def conv(
     kernel_shape: Ints = None,
     pads: Ints = None,
     strides: Ints = None,
+    accumulator: FloatFormat | None = None,
 ) -> Array:
     groups = _grouping(group)
     attributes = (values and tuple(values) for values in (strides, dilations, pads))
     shape, window, parts, sources = _arrange(x.shape, w.shape, groups, auto_pad, *attributes)
     if b is not None and b.size != len(w):
         raise ValueError(f"a bias of shape {b.shape} does not fit {len(w)} filters")
+    if accumulator:
+        sliding = windows.sliding(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+        products = _products(x, w, np.diff(_conv_spans(groups, len(w)))[:, 0], sliding)
+        return _add_bias(accumulate(products, shape, accumulator), b)
     out = empty(shape, x.dtype)
     images, filters, planes = _flat(x), _flat(contiguous(w, x.dtype)), _flat(out)
     if window is None:
         for inputs, outputs, _ in parts:
-            launch(np.matmul, filters[outputs, :, 0], images[:, inputs], planes[:, outputs])
+            np.matmul(filters[outputs, :, 0], images[:, inputs], planes[:, outputs])
         return _add_bias(out, b)
     bias = np.zeros(len(w), x.dtype) if b is None else contiguous(b, x.dtype).reshape(-1)
     if sources is not None:
@@ -84,6 +90,17 @@ def conv(
             given = images[sample, inputs], filters[outputs], bias[outputs]
             convolve_dense(*given, window, planes[sample, outputs])
     return out
+
+
+def _products(x: Array, w: Array, counts: Array, window: Window) -> Iterator[Array]:
+    """The terms of every output's sum: by input channel, and within that by tap."""
+    padded = np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in window)])
+    first_inputs = np.repeat(np.arange(len(counts)) * w.shape[1], counts)
+    for channel, *tap in np.ndindex(w.shape[1:]):
+        starts = ((k * axis.dilation, axis) for k, axis in zip(tap, window, strict=True))
+        places = (slice(at, at + a.positions * a.stride, a.stride) for at, a in starts)
+        factors = w[:, channel, *tap].reshape(-1, *(1,) * len(window))
+        yield padded[:, first_inputs + channel, *places] * factors
 
 
 class _Arrangement(NamedTuple):
@@ -106,7 +123,7 @@ def _arrange(
     pads: Ints,
 ) -> _Arrangement:
     window = windows.sliding(x[2:], w[2:], strides, dilations, pads, auto_pad)
-    spans = _filter_spans(group, w[0] // group if isinstance(group, int) else w[0])
+    spans = _conv_spans(group, w[0])
     counts = spans[:, 1] - spans[:, 0]
     if x[1] != len(spans) * w[1] or counts.sum() != w[0]:
         raise ValueError(_mismatch(x, w, len(spans)))
@@ -198,6 +215,10 @@ def _grouping(group: Array | None) -> _Grouping:
     return tuple(group.ravel().tolist()) if group.ndim else int(group)
 
 
+def _conv_spans(group: _Grouping, filters: int) -> Array:
+    return _filter_spans(group, filters // group if isinstance(group, int) else filters)
+
+
 def _filter_spans(group: _Grouping, filters: int) -> Array:
     """`filters` is how many each group has, where no table says."""
     return np.reshape((0, filters) * group if isinstance(group, int) else group, (-1, 2))
@@ -218,7 +239,7 @@ def _flat(x: Array) -> Array:
 
 def _add_bias(out: Array, b: Array | None) -> Array:
     if b is not None:
-        launch(np.add, out, b.reshape(-1, *(1,) * (out.ndim - 2)), out)
+        np.add(out, b.reshape(-1, *(1,) * (out.ndim - 2)), out)
     return out
 
 

@@ -44,9 +44,9 @@ def batch_norm(
     if not mean.shape == gain.shape == bias.shape == features:
         raise ValueError(f"it needs parameters of shape {features}, not {mean.shape}")
     shape = (*features, *(1,) * (x.ndim - 1 - len(features)))
-    out = apply(np.subtract, x, np.asarray(mean, x.dtype).reshape(shape))
-    out *= np.asarray(gain, x.dtype).reshape(shape)
-    out += np.asarray(bias, x.dtype).reshape(shape)
+    out = apply(np.subtract, x, mean.astype(x.dtype).reshape(shape))
+    out *= gain.astype(x.dtype).reshape(shape)
+    out += bias.astype(x.dtype).reshape(shape)
     return out
 
 

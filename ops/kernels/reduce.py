@@ -9,7 +9,6 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
-from tensortap.ops.launches import launch
 from tensortap.ops.registry import op
 from tensortap.ops.rules import Needs, lanes
 from tensortap.ops.tensors import Array, DType, TensorType, integers
@@ -47,7 +46,7 @@ def _reduce(
 ) -> Array:
     reduced = _reduced_axes(axes, x.ndim, noop_with_empty_axes)
     out = empty(tuple(n for axis, n in enumerate(x.shape) if axis not in reduced), x.dtype)
-    launch(lambda: np.copyto(out, reducer(x, reduced), "unsafe"))
+    np.copyto(out, reducer(x, reduced), "unsafe")
     return np.expand_dims(out, reduced) if keepdims else out
 
 
@@ -77,8 +76,7 @@ _REDUCERS: dict[str, Callable[[Array, Axes], Array]] = {
 }
 
 for _name, _reducer in _REDUCERS.items():
-    _register = op(_name, blocks=_reduce_blocks, settings=("axes",), deferrable=True)
-    _register(functools.partial(_reduce, _reducer))
+    op(_name, blocks=_reduce_blocks, settings=("axes",))(functools.partial(_reduce, _reducer))
 
 
 def _position_blocks(

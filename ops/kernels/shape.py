@@ -20,13 +20,13 @@ def _reshape_blocks(block: Block, x: TensorType, shape: Array, **_: object) -> N
     return needs and (*needs, np.array(block.shape))
 
 
-@op("Reshape", blocks=_reshape_blocks, settings=("shape",), pointwise=True, deferrable=True)
+@op("Reshape", blocks=_reshape_blocks, settings=("shape",), pointwise=True)
 def reshape(x: Array, shape: Array, *, allowzero: int = 0) -> Array:
     lengths = enumerate(integers(shape))
     return x.reshape([n if n or allowzero else x.shape[axis] for axis, n in lengths])
 
 
-@op("Flatten", blocks=_same_run, pointwise=True, deferrable=True)
+@op("Flatten", blocks=_same_run, pointwise=True)
 def flatten(x: Array, *, axis: int = 1) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
@@ -38,17 +38,17 @@ def _squeeze_blocks(block: Block, x: TensorType, axes: Array | None = None) -> N
     return needs and (*needs, axes)
 
 
-@op("Squeeze", blocks=_squeeze_blocks, settings=("axes",), deferrable=True)
+@op("Squeeze", blocks=_squeeze_blocks, settings=("axes",))
 def squeeze(x: Array, axes: Array | None = None) -> Array:
     return x.squeeze(None if axes is None else integers(axes))
 
 
-@op("Unsqueeze", blocks=_same_run, settings=("axes",), deferrable=True)
+@op("Unsqueeze", blocks=_same_run, settings=("axes",))
 def unsqueeze(x: Array, axes: Array) -> Array:
     return np.expand_dims(x, integers(axes))
 
 
-@op("Identity", blocks=elementwise, pointwise=True, deferrable=True)
+@op("Identity", blocks=elementwise, pointwise=True)
 def identity(x: Array) -> Array:
     return x
 

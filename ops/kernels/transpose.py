@@ -16,6 +16,6 @@ def _transpose_blocks(block: Block, x: TensorType, *, perm: Sequence[int] | None
     return (Block(tuple(block.spans[axis] for axis in inverse), x.shape),)
 
 
-@op("Transpose", blocks=_transpose_blocks, deferrable=True)
+@op("Transpose", blocks=_transpose_blocks)
 def transpose(x: Array, *, perm: Sequence[int] | None = None) -> Array:
     return copy_in_tiles(x.transpose(perm or None))

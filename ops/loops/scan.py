@@ -1,12 +1,8 @@
 """The sums behind a tensor's statistics, taken in float64 over one strip of it at a time."""
 
-from typing import Any
-
 import numpy as np
 
-from tensortap.ops.compiled import compiled, compiled_brief, inlined_strictly, shared
-from tensortap.ops.launches import Divided, launch
-from tensortap.ops.loops.turns import end_part, take
+from tensortap.ops.compiled import compiled, inlined_strictly
 from tensortap.ops.loops.vectors import (
     LANES,
     PAIR,
@@ -34,41 +30,17 @@ STRIP = 2048  # a few strips fit in the first-level cache
 SIZE, TOTAL, SQUARES, GROWTH, FIRST, LAST, LOW, HIGH, NAN, INF, ORIGIN, SUMS = range(12)
 
 _HALF = LANES // 2
-_FEWEST_STRIPS, _MOST_PARTS = 8, 64
-
-
-def scan(values: Array, sums: Array) -> None:
-    """Of float32 or float64 values."""
-    parts = part_count(values.size)
-    launch(Divided(_scan, values, sums, np.empty((parts, SUMS)), parts=parts))
 
 
 @compiled
-def _scan(values: Array, sums: Array, part_sums: Array, turns: Array) -> None:
-    narrow, length = values.itemsize == 4, part_length(values.size)
-    rises = np.empty(STRIP + 1, values.dtype)
-    for part in range(len(part_sums)):
-        if not take(turns, part, 0):
-            continue
-        first, stop = part * length, min((part + 1) * length, values.size)
-        row = address(part_sums, part * SUMS)
-        for start in range(first, stop, STRIP):
-            count = min(STRIP, stop - start)
-            strip, upcoming = address(values, start), address(values, start + STRIP)
-            scan_strip(strip, count, start == first, narrow, address(rises, 0), row, upcoming)
-        finish(row, stop - first)
-        if end_part(turns):
-            join_parts(address(part_sums, 0), len(part_sums), SUMS, narrow, address(sums, 0))
-
-
-@shared
-def part_length(size: int) -> int:
-    """A tensor is scanned in parts, so that its sums are the same on any number of threads."""
-    return STRIP * max(_FEWEST_STRIPS, -(-size // (STRIP * _MOST_PARTS)))
-
-
-def part_count(size: int) -> int:
-    return -(-size // part_length(size))
+def scan(values: Array, sums: Array) -> None:
+    """Of float32 or float64 values."""
+    narrow, rises, row = values.itemsize == 4, np.empty(STRIP + 1, values.dtype), address(sums, 0)
+    for start in range(0, values.size, STRIP):
+        count = min(STRIP, values.size - start)
+        strip, upcoming = address(values, start), address(values, start + STRIP)
+        scan_strip(strip, count, start == 0, narrow, address(rises, 0), row, upcoming)
+    finish(row, values.size)
 
 
 @inlined_strictly
@@ -77,50 +49,6 @@ def finish(sums: Pointer, size: int) -> None:
     squares = sums[SQUARES] - sums[TOTAL] * sums[TOTAL] / size
     sums[SQUARES] = 0.0 if squares < 0 else squares
     sums[SIZE], sums[TOTAL] = size, sums[TOTAL] + sums[ORIGIN] * size
-
-
-@shared
-def joined(a: Any, b: Any, rise: Any) -> tuple[Any, ...]:
-    """The finished sums of two adjacent runs, of which the second starts `rise` higher."""
-    size, shift = a[SIZE] + b[SIZE], b[TOTAL] / b[SIZE] - a[TOTAL] / a[SIZE]
-    return (
-        size,
-        a[TOTAL] + b[TOTAL],
-        a[SQUARES] + b[SQUARES] + shift * shift * a[SIZE] * b[SIZE] / size,
-        a[GROWTH] + float(np.float64(rise) / (float(a[LAST]) + GROWTH_EPSILON)) + b[GROWTH],
-        a[FIRST],
-        b[LAST],
-        min(a[LOW], b[LOW]),
-        max(a[HIGH], b[HIGH]),
-        a[NAN] + b[NAN],
-        a[INF] + b[INF],
-    )
-
-
-@inlined_strictly
-def join_parts(parts: Pointer, count: int, pitch: int, narrow: bool, sums: Pointer) -> None:
-    """Of `count` finished rows that lie `pitch` apart."""
-    for place in range(SUMS):
-        sums[place] = parts[place]
-    for part in range(1, count):
-        _join(sums, address(parts, part * pitch), narrow)
-
-
-@inlined_strictly
-def _join(sums: Pointer, following: Pointer, narrow: bool) -> None:
-    first, last = following[FIRST], sums[LAST]
-    rise = np.float32(first) - np.float32(last) if narrow else first - last
-    for place, value in enumerate(joined(sums, following, rise)):
-        sums[place] = value
-
-
-@compiled_brief
-def join_rows(earlier: Array, following: Array) -> Array:
-    """Of float32 tensors."""
-    both = earlier.copy()
-    for row in range(len(both)):
-        _join(address(both, row * SUMS), address(following, row * SUMS), True)
-    return both
 
 
 @inlined_strictly

@@ -68,7 +68,7 @@ def find_causes(survey: Survey, kept: list[str], needed: Iterable[str]) -> list[
 def find_hazards(survey: Survey, kept: Iterable[str]) -> list[tuple[str, Fault]]:
     """Where the other layers first leave the format's range, at no cost on these inputs."""
     wiring, hazards = survey.wiring, []
-    exempt = {*kept, *survey.precision.keep}
+    exempt = {*kept, *survey.numerics.kept}
     seen = set[str]()
     for name, layer in wiring.layers.items():
         faults = list(_range_faults(survey, name, decisive=False))
@@ -124,7 +124,7 @@ def _range_faults(survey: Survey, name: str, decisive: bool) -> Iterator[Fault]:
     tensors = [tensor for tensor in tensors if tensor in survey.roundings]
     for tensor in filter(survey.overflows, tensors):
         prefix, subject = _subject(survey, name, tensor)
-        form, peak = survey.roundings[tensor].format, survey.storage[tensor].peak
+        form, peak = survey.roundings[tensor], survey.storage[tensor].peak
         words = f"{subject} reaches {_number(peak)}; {form.name} ends at {_number(form.largest)}."
         yield Fault(f"{prefix}overflow", tensor, words)
     for tensor in tensors:
@@ -148,7 +148,7 @@ def _subject(survey: Survey, name: str, tensor: str) -> tuple[str, str]:
 
 
 def _loss(survey: Survey, tensor: str) -> str:
-    storage, form = survey.storage[tensor], survey.roundings[tensor].format
+    storage, form = survey.storage[tensor], survey.roundings[tensor]
     least = f"{form.name} has nothing between 0 and "
     least += _number(float(ml_dtypes.finfo(form.dtype).smallest_subnormal))
     if not storage.zeroed:

@@ -53,7 +53,7 @@ class Inquiry:
     @property
     def keep(self) -> list[str]:
         """In execution order, and with the layers that were kept from the start."""
-        kept = self.survey.precision.keep.union(self.found.layers if self.found else ())
+        kept = self.survey.numerics.kept.union(self.found.layers if self.found else ())
         return [name for name in self.survey.wiring.layers if name in kept]
 
     def to_dict(self) -> dict[str, Any]:

@@ -22,7 +22,7 @@ def suspicion(survey: Survey) -> dict[str, float]:
         inherited = min((scores.get(reader, math.inf) for reader in readers), default=math.inf)
         scores[name] = min(max(_evidence(survey, layer), _RUINED_DB), inherited + _STEP_DB)
     rounding = (name for name, layer in wiring.layers.items() if layer.rounded)
-    candidates = [name for name in rounding if name not in survey.precision.keep]
+    candidates = [name for name in rounding if name not in survey.numerics.kept]
     return {name: scores[name] for name in sorted(candidates, key=scores.__getitem__)}
 
 

@@ -1,12 +1,11 @@
 """What each layer of a plan reads, writes and rounds."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from tensortap.ops.tensors import DType, is_float
 from tensortap.pipeline.plan import Plan
-from tensortap.pipeline.program import Program, Read, Step, Write
+from tensortap.pipeline.program import Read, Write
 
 
 @dataclass(slots=True)
@@ -33,7 +32,7 @@ class Wiring:
         graph = plan.graph
         self._tensors = {*graph.weights, *(given.name for given in graph.inputs), *plan.slots}
         named = {layer.name: layer for layer in graph.layers}
-        for step in _steps(first for first, *_ in plan.stages):
+        for step in (step for first, *_ in plan.stages for step in first.all_steps()):
             name = named[step.layer].follows or step.layer
             self.layers.setdefault(name, WiredLayer(named[name].op))
             for access in (*step.reads, *step.writes):
@@ -49,12 +48,7 @@ class Wiring:
             layer.reads.append(tensor)
             self.readers[tensor].append(name)
         self.dtypes[tensor] = access.dtype
-        if access.rounds and is_float(access.dtype):
+        if (access.rounds if isinstance(access, Read) else access.writer) and is_float(
+            access.dtype
+        ):
             layer.rounded[tensor] = access.dtype
-
-
-def _steps(programs: Iterable[Program]) -> Iterator[Step]:
-    for program in programs:
-        for step in program.steps:
-            yield from _steps(step.bodies)
-            yield step

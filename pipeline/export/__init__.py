@@ -1,1 +1,1 @@
-"""Writes an ONNX model in mixed precision."""
+"""The one writer: any graph, with any numerics, as an ONNX model."""

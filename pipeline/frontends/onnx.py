@@ -1,19 +1,21 @@
 """The ONNX frontend. Each node becomes a layer, and each Constant a weight."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
-from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.errors import KERNEL_ERRORS, UserError
 from tensortap.pipeline.frontends.onnx_layers import LayerReader, ToSource, domain_of
 from tensortap.pipeline.frontends.onnx_rewrites import normalised
 from tensortap.pipeline.frontends.onnx_weights import WeightLocator, dtype_of, in_memory
-from tensortap.pipeline.graph import Graph, Input
-from tensortap.pipeline.lanes import REFUSALS
+from tensortap.pipeline.graph import Graph, Header, Input
 from tensortap.pipeline.sources import FileStamp
 
 _LARGEST_FILE = 2**31 - 1  # protobuf's own limit
+_CONTENT = ("graph", "training_info", "node", "initializer", "sparse_initializer", "value_info")
 
 
 def load_onnx(path: Path) -> Graph:
@@ -33,10 +35,13 @@ def load_onnx(path: Path) -> Graph:
             "Export or download it again."
         )
     try:
-        return from_proto(model, WeightLocator(file, content, path.parent).locate)
+        locator = WeightLocator(file, content, path.parent)
+        graph = from_proto(model, locator.locate)
+        files = frozenset({file.path, *locator.external})
+        return replace(graph, header=graph.header._replace(files=files))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
-    except REFUSALS as error:  # from onnx, on a field that it cannot decode
+    except KERNEL_ERRORS as error:  # from onnx, on a field that it cannot decode
         raise UserError(f"{path} is damaged: {error}") from error
 
 
@@ -52,7 +57,15 @@ def from_proto(model: onnx.ModelProto, to_source: ToSource = in_memory) -> Graph
         layers=layers,
         weights=reader.weights,
         overridable=tuple(_input(info) for info in listed if info.name in reader.weights),
+        header=Header(_emptied(model)),
     )
+
+
+def _emptied(model: onnx.ModelProto) -> onnx.ModelProto:
+    def fields(message: Message) -> dict[str, Any]:
+        return {key.name: value for key, value in message.ListFields() if key.name not in _CONTENT}
+
+    return onnx.ModelProto(**fields(model), graph=onnx.GraphProto(**fields(model.graph)))
 
 
 def _input(info: onnx.ValueInfoProto) -> Input:

@@ -12,14 +12,13 @@ import onnx
 from onnx import external_data_helper
 
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.flow import ENTER, FLOW, Body
+from tensortap.pipeline.flow import BODY_NAMES, ENTER, FLOW, Body
 from tensortap.pipeline.frontends.onnx_weights import sparse_source
 from tensortap.pipeline.graph import Layer, Node, layer_names
 from tensortap.pipeline.onnx_nodes import attribute_value
 from tensortap.pipeline.sources import MemorySource, Source, read_whole
 
 DEEPEST_NESTING = 16
-_BODIES = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
 _LOOP_COUNTERS = (np.dtype(np.int64), np.dtype(np.bool))
 
 ToSource = Callable[[onnx.TensorProto], Source]
@@ -67,7 +66,7 @@ class LayerReader:
             attributes = {a.name: self._attribute(a) for a in proto.attribute}
             opset = self.opsets.get(domain, 1)
             node = Node(proto.op_type, tuple(inputs), tuple(outputs), opset, attributes, domain)
-            if any(subgraphs(proto)) or (proto.op_type in _BODIES and not domain):
+            if any(subgraphs(proto)) or (proto.op_type in BODY_NAMES and not domain):
                 node = self._control(proto.name or outputs[0], node, names, depth)
             self._add(proto.name, proto.op_type, node)
         self.weights |= {names.get(t.name, t.name): self.to_source(t) for t in graph.initializer}
@@ -88,7 +87,7 @@ class LayerReader:
 
     def _control(self, label: str, node: Node, outer: Names, depth: int) -> Node:
         attributes, inputs, first = dict(node.attributes), list(node.inputs), len(self._layers)
-        graphs = [attributes.pop(key, None) for key in _BODIES.get(node.op, ("",))]
+        graphs = [attributes.pop(key, None) for key in BODY_NAMES.get(node.op, ("",))]
         if not all(isinstance(g, onnx.GraphProto) for g in graphs) or (
             node.op == "Scan" and node.opset < 9
         ):

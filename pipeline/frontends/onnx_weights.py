@@ -1,6 +1,6 @@
 """Turns ONNX tensors into sources, leaving the large ones in their files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,8 @@ import onnx
 from onnx import external_data_helper, numpy_helper
 
 from tensortap.ops.blocks import Block
-from tensortap.ops.tensors import BFLOAT16, Array, DType, Shape, TensorType
+from tensortap.ops.kernels.cast import is_narrow
+from tensortap.ops.tensors import Array, DType, Shape, TensorType
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.hub import blob_folders
 from tensortap.pipeline.frontends.onnx_packed import packed_bytes, packed_source
@@ -71,6 +72,7 @@ class WeightLocator:
     content: bytes
     folder: Path
     searched_to: int = 0
+    external: set[str] = field(default_factory=set)
 
     def locate(self, tensor: onnx.TensorProto) -> Source:
         if external_data_helper.uses_external_data(tensor):
@@ -101,20 +103,14 @@ class WeightLocator:
             raise UserError(f"{about}, outside the model's folder. Save it beside the model.")
         if not path.is_file():
             raise UserError(f"{about}, which is missing. Copy that file beside the model.")
-        file, packed = FileStamp.of(path), not _whole_bytes(kind.dtype)
+        file, packed = FileStamp.of(path), is_narrow(kind.dtype)
+        self.external.add(file.path)
         length = packed_bytes(kind.size, kind.dtype) if packed else kind.nbytes
         if not offset.isdecimal() or int(offset) + length > file.size:
             raise UserError(f"{about}, which is truncated. Export or download it again.")
         return (packed_source if packed else FileSource)(file, int(offset), kind)
 
 
-def _whole_bytes(dtype: DType) -> bool:
-    """False for the narrow formats, some of which ONNX packs several to a byte."""
-    return dtype.isbuiltin == 1 or dtype == BFLOAT16
-
-
 def _stored_as_is(tensor: onnx.TensorProto, dtype: DType) -> bool:
     """False for the fields that protobuf writes as variable-length integers."""
-    return _whole_bytes(dtype) and not (
-        tensor.int32_data or tensor.int64_data or tensor.uint64_data
-    )
+    return not (is_narrow(dtype) or tensor.int32_data or tensor.int64_data or tensor.uint64_data)

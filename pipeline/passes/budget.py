@@ -52,7 +52,7 @@ def peak_memory(
     for at, programs in enumerate(stages):
         exported = set(programs[0].exports)
         for program in programs:
-            for _, write in program.writes():
+            for write in program.writes():
                 if write.name in exported:
                     held += _bytes(write)
                     released[last_reader.get(write.name, -1)] += _bytes(write)

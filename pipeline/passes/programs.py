@@ -1,5 +1,7 @@
 """Writes a program for each block of each stage."""
 
+import bisect
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,8 +14,9 @@ from tensortap.ops.tensors import Array, compute_dtype
 from tensortap.pipeline.binding import Argument, Binding
 from tensortap.pipeline.flow import FLOW, bodies_of, pass_on
 from tensortap.pipeline.graph import Graph, Node
-from tensortap.pipeline.passes.exact import exact_tensors
-from tensortap.pipeline.passes.shapes import Facts
+from tensortap.pipeline.passes.chains import chained, traced
+from tensortap.pipeline.passes.rounding import RoundingSites
+from tensortap.pipeline.passes.shapes import Facts, is_random
 from tensortap.pipeline.passes.stages import SplitNode, Stage
 from tensortap.pipeline.program import Program, Programs, Read, Step, Write, body_argument
 
@@ -43,14 +46,7 @@ class _Writer:
     ) -> None:
         self.weights, self.bindings, self.facts = graph.weights, bindings, facts
         self.inputs = {given.name for given in graph.inputs}
-        self.exact = exact_tensors(graph, bindings, facts)
-        self.rounded_by = {
-            name: layer.follows or layer.name
-            for layer in graph.layers
-            for name in layer.outputs
-            if layer.rounds and name not in self.exact
-        }
-        self.owners = {name: layer for layer in graph.layers for name in layer.written}
+        self.sites = RoundingSites(graph, bindings, facts)
         self.blocks = {
             name: self._cut(name, member.split)
             for stage in stages
@@ -65,30 +61,25 @@ class _Writer:
         """Work out what the steps take from outside, and when each of their tensors is freed."""
         local = {write.name for step in steps for write in step.writes if write}
         last_use: dict[str, int] = {}
-        imports = defaultdict[str, set[int]](set)
+        imports: dict[str, range] = {}
         for index, step in enumerate(steps):
             for access in (*step.reads, *map(self._whole, step.captured()), *step.writes):
                 if isinstance(access, Read | Write):
-                    last_use[access.name] = index
-                    if access.name in self.blocks and access.name not in local:
-                        imports[access.name].update(self._touched(access.name, access.block))
+                    last_use[name := access.name] = index
+                    if name in self.blocks and name not in local:
+                        new = self._touched(name, access.block)
+                        old = imports.get(name, new)
+                        imports[name] = range(min(old.start, new.start), max(old.stop, new.stop))
         frees = defaultdict[int, list[str]](list)
         for name in sorted(local.difference(exports)):
             frees[last_use[name]].append(name)
-        return Program(
-            steps=tuple(step._replace(frees=tuple(frees[i])) for i, step in enumerate(steps)),
-            weights=tuple(name for name in last_use if name in self.weights),
-            inputs=tuple(name for name in last_use if name in self.inputs),
-            imports={name: tuple(sorted(numbers)) for name, numbers in imports.items()},
-            exports=exports,
-        )
+        steps = [step._replace(frees=tuple(frees[at])) for at, step in enumerate(steps)]
+        inputs = tuple(name for name in last_use if name in self.inputs)
+        return Program(tuple(steps), tuple(chained(steps)), inputs, imports, exports)
 
     def _step(self, member: SplitNode, number: int) -> Step:
         node, layer, binding = member.node, member.layer.name, self.bindings[member.node]
-        writes = tuple(
-            self._write(name, number, member.layer.follows) if name else None
-            for name in node.outputs
-        )
+        writes = tuple(self._write(name, number) if name else None for name in node.outputs)
         if member.bodies:
             return self._control(member, writes)
         if node.domain == FLOW:
@@ -101,17 +92,14 @@ class _Writer:
             return Step(layer, identity, (self._literal(node.outputs[0]),), writes)
         pairs = enumerate(itertools.zip_longest(binding.arguments, member.needs[number]))
         reads = tuple(self._read(member, position, *pair) for position, pair in pairs)
-        unsettled = any(isinstance(r, Read) for at, r in enumerate(reads) if at in binding.settings)
-        step = Step(layer, binding.function, reads, writes, pointwise=binding.pointwise)
-        return step._replace(deferrable=True) if binding.deferrable and not unsettled else step
+        step = Step(layer, binding.function, reads, writes, accumulates=binding.accumulates)
+        return step._replace(formula=traced(step, self.facts.values)) if binding.pointwise else step
 
     def _control(self, member: SplitNode, writes: tuple[Write | None, ...]) -> Step:
         node, layer, programs = member.node, member.layer.name, []
         for body, stage in zip(bodies_of(node), member.bodies, strict=True):
             results = tuple(self._whole(node.inputs[at]) for at in body.results)
-            leaving = tuple(
-                Write(f"\0result {at}", None, r.dtype, False) for at, r in enumerate(results)
-            )
+            leaving = tuple(Write(f"\0result {at}", None, r.dtype) for at, r in enumerate(results))
             steps = [
                 *(self._step(inner, 0) for inner in stage.nodes),
                 Step(layer, pass_on, results, leaving),
@@ -119,14 +107,18 @@ class _Writer:
             programs.append(self._link(steps, tuple(write.name for write in leaving)))
         arguments = node.inputs[: bodies_of(node)[0].results.start]
         reads = tuple(self._whole(name) if name else None for name in arguments)
-        return Step(layer, self.bindings[node].function, reads, writes, bodies=tuple(programs))
+        function = self.bindings[node].function
+        if node.op == "Loop" and _has_steady_condition(node, member.bodies[0]):
+            function = functools.partial(function, steady=True)
+        return Step(layer, function, reads, writes, bodies=tuple(programs))
 
-    def _write(self, name: str, number: int, follows: str | None) -> Write:
+    def _write(self, name: str, number: int) -> Write:
         block, dtype = self.blocks[name][number], self.facts.dtypes[name]
-        return Write(name, block, dtype, name in self.rounded_by, follows)
+        return Write(name, block, dtype, self.sites.writers.get(name))
 
     def _whole(self, name: str) -> Read:
-        return Read(name, self._cut(name, ())[0], self.facts.dtypes[name], rounds=False)
+        block, dtype = self._cut(name, ())[0], self.facts.dtypes[name]
+        return Read(name, block, dtype, rounds=False, is_weight=name in self.weights)
 
     def _needs_no_kernel(self, node: Node) -> bool:
         """True of a Shape, whose input would otherwise be gathered only to be measured."""
@@ -135,20 +127,23 @@ class _Writer:
     def _read(
         self, member: SplitNode, position: int, name: Argument, need: Block | Array | None
     ) -> Read | Array | None:
-        facts, node = self.facts, member.node
+        facts, sites, layer, node = self.facts, self.sites, member.layer, member.node
         if isinstance(need, np.ndarray):
             return need
         if not isinstance(name, str):
             return name
-        feeds_exact = all(n in self.exact and n in facts.static for n in node.outputs if n)
-        unrounded = name in self.exact or feeds_exact or position in self.bindings[node].settings
-        if unrounded and name in facts.values:
+        if name in facts.values and sites.is_exact(node, position, name):
             value = self._literal(name)
             return value if need is None else np.asarray(value[need.index])
-        own = self.owners.get(name) is member.layer
-        block = need or self._cut(name, ())[0]
-        rounds = member.layer.rounds and not (unrounded or own or member.layer.follows)
-        return Read(name, block, facts.dtypes[name], rounds, self.rounded_by.get(name), own)
+        return Read(
+            name,
+            need or self._cut(name, ())[0],
+            facts.dtypes[name],
+            sites.rounds(layer, node, position, name),
+            sites.writers.get(name),
+            sites.is_own(layer, name),
+            name in self.weights,
+        )
 
     def _literal(self, name: str) -> Array:
         return np.asarray(self.facts.values[name], compute_dtype(self.facts.dtypes[name]))
@@ -156,7 +151,25 @@ class _Writer:
     def _cut(self, name: str, split: Split) -> Sequence[Block | None]:
         return cut(self.facts.shapes[name], split) if name in self.facts.shapes else [None]
 
-    def _touched(self, name: str, need: Block | None) -> list[int]:
+    def _touched(self, name: str, need: Block | None) -> range:
         """An empty read touches no block, but still takes one, for the tensor's type."""
-        blocks = enumerate(self.blocks[name])
-        return [k for k, block in blocks if need and block and need.overlap(block)] or [0]
+        blocks = self.blocks[name]
+        if len(blocks) == 1 or need is None or not need.size:
+            return range(1)
+        corners = (tuple(span[0] for span in need.spans), tuple(span[1] - 1 for span in need.spans))
+        first, last = (bisect.bisect(blocks, corner, key=_corner) for corner in corners)
+        return range(first - 1, last)
+
+
+def _has_steady_condition(loop: Node, body: Stage) -> bool:
+    """Whether a loop's condition depends neither on the trip, nor on the state, nor on chance."""
+    entry, *nodes = (member.node for member in body.members())
+    changing = {entry.outputs[0], *entry.outputs[2:]}
+    for node in nodes:
+        if is_random(node) or not changing.isdisjoint(node.inputs):
+            changing.update(node.outputs)
+    return loop.inputs[bodies_of(loop)[0].results.start] not in changing
+
+
+def _corner(block: Block | None) -> tuple[int, ...]:
+    return tuple(start for start, _ in block.spans) if block else ()

@@ -1,6 +1,6 @@
 """Shape inference: ONNX's own rules, node by node, with small constant values folded."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,15 +9,13 @@ from onnx import helper, numpy_helper
 
 from tensortap.ops.tensors import Array, DType, Shape, TensorType, compute_dtype
 from tensortap.pipeline.binding import Binding, as_outputs
-from tensortap.pipeline.errors import UserError, dims
+from tensortap.pipeline.errors import KERNEL_ERRORS, UserError, dims
 from tensortap.pipeline.flow import FLOW, scopes
 from tensortap.pipeline.graph import Graph, Layer, Node
-from tensortap.pipeline.lanes import REFUSALS
 from tensortap.pipeline.onnx_nodes import schema_of, to_proto
 from tensortap.pipeline.sources import SMALL_VALUES, small_value
 
 _READS_ONLY_THE_SHAPE = frozenset({"Shape", "Size"})
-_RANDOM = ("Bernoulli", "Dropout", "Multinomial", "Random")
 # The first opset whose rule gives the shapes that runtimes do, at earlier opsets too.
 _CORRECTED_IN = {
     # Earlier rules keep a last window that starts in the padding.
@@ -62,7 +60,7 @@ class Facts:
 
 
 def infer_facts(
-    graph: Graph, bindings: Mapping[Node, Binding], inputs: Mapping[str, TensorType]
+    graph: Graph, bindings: Mapping[Node, Binding], inputs: Mapping[str, TensorType | DType]
 ) -> Facts:
     inference = _Inference()
     for name, kind in inputs.items():
@@ -81,7 +79,7 @@ def infer_facts(
     return inference.facts
 
 
-_REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, *REFUSALS)
+_REFUSALS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, *KERNEL_ERRORS)
 
 
 class _Inference:
@@ -108,7 +106,7 @@ class _Inference:
             ):
                 if name:
                     self.declare(name, kind)
-        repeatable = node.domain != FLOW and not node.op.startswith(_RANDOM)
+        repeatable = node.domain != FLOW and not is_random(node)
         if node.op in _READS_ONLY_THE_SHAPE or (repeatable and self.facts.static.issuperset(names)):
             self.facts.static.update(filter(None, node.outputs))
             if not in_body:
@@ -159,6 +157,10 @@ class _Inference:
                     facts.values[name] = np.asarray(value, facts.dtypes[name])
 
 
+def is_random(node: Node) -> bool:
+    return node.op.startswith(("Bernoulli", "Dropout", "Multinomial", "Random"))
+
+
 def _type_proto(dtype: DType, shape: Shape | None) -> onnx.TypeProto:
     return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), shape)
 
@@ -168,13 +170,13 @@ def _widened(value: Array) -> Array:
 
 
 def _does_not_fit(
-    layer: Layer, node: Node, facts: Facts, inputs: Mapping[str, TensorType], error: Exception
+    layer: Layer, node: Node, facts: Facts, inputs: Iterable[str], error: Exception
 ) -> str:
     operands = ", ".join(
         f"{name!r} {facts.dtypes[name]} {dims(facts.shapes.get(name, '?'))}"
         for name in filter(None, node.inputs)
     )
-    given = ", ".join(f"{name!r} {dims(kind.shape)}" for name, kind in inputs.items())
+    given = ", ".join(f"{name!r} {dims(facts.shapes.get(name, '?'))}" for name in inputs)
     reason = " ".join(str(error).replace("[ShapeInferenceError]", "").split()).rstrip(".")
     return f"Layer {layer.name!r} ({layer.op}) cannot take {operands}: {reason}." + (
         f"\nCheck that the model supports these input shapes: {given}." if given else ""

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from tensortap.ops.blocks import Block, Split, cut, splits
 from tensortap.ops.rules import Needs, Rule
 from tensortap.pipeline.binding import Binding
+from tensortap.pipeline.errors import KERNEL_ERRORS
 from tensortap.pipeline.flow import Body, bodies_of, scopes
 from tensortap.pipeline.graph import Graph, Layer, Node
-from tensortap.pipeline.lanes import REFUSALS
 from tensortap.pipeline.passes.shapes import Facts
 
 MOST_BLOCKS = 1024
@@ -158,6 +158,6 @@ def _needs(rule: Rule, block: Block, operands: Sequence[object]) -> Needs | None
                 ends = zip(need.spans, getattr(operand, "shape", ()), strict=True)
                 if any(stop > length for (_, stop), length in ends):
                     return None
-    except REFUSALS:
+    except KERNEL_ERRORS:
         return None
     return needs

@@ -5,20 +5,20 @@ from collections.abc import Mapping
 from tensortap.ops.layouts.registry import LAYOUTS
 from tensortap.ops.tensors import TensorType
 from tensortap.pipeline.graph import Conversion
+from tensortap.pipeline.numerics import Numerics
 from tensortap.pipeline.plan import Plan
-from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.transdata.classifier import classify
 from tensortap.pipeline.transdata.flow import Repacking, Step
 from tensortap.pipeline.transdata.summary import Tally, TransDataSummary, added
 
 
 def summarise_plan(
-    plan: Plan, precision: Precision, seconds: Mapping[str, float]
+    plan: Plan, numerics: Numerics, seconds: Mapping[str, float]
 ) -> TransDataSummary | None:
     """From the seconds that each layer took on this host. None where nothing converts."""
     if not any(layer.conversion for layer in plan.graph.layers):
         return None
-    flow, tally = plan_flow(plan, precision), Tally()
+    flow, tally = plan_flow(plan, numerics), Tally()
     times = {step: round(seconds.get(step.name, 0.0) * 1e6, 3) for step in flow}
     verdicts = classify(flow)
     for step in flow:
@@ -27,9 +27,9 @@ def summarise_plan(
     return tally.summary("host", added(times.values()))
 
 
-def plan_flow(plan: Plan, precision: Precision) -> list[Step]:
+def plan_flow(plan: Plan, numerics: Numerics) -> list[Step]:
     """A step for each layer, in the graph's order."""
-    stored, outputs = _stored_types(plan, precision), set(plan.graph.outputs)
+    stored, outputs = _stored_types(plan, numerics), set(plan.graph.outputs)
     flow: list[Step] = []
     writers: dict[str, Step] = {}
     for layer in plan.graph.layers:
@@ -48,12 +48,12 @@ def plan_flow(plan: Plan, precision: Precision) -> list[Step]:
     return flow
 
 
-def _stored_types(plan: Plan, precision: Precision) -> dict[str, TensorType]:
+def _stored_types(plan: Plan, numerics: Numerics) -> dict[str, TensorType]:
     """Of the tensors whose shapes do not depend on data."""
     return {
-        write.name: TensorType(write.block.extent, write.stored_type(layer, precision))
+        write.name: TensorType(write.block.extent, write.stored_type(numerics))
         for programs in plan.stages
-        for layer, write in programs[0].writes()
+        for write in programs[0].writes()
         if write.block is not None
     }
 

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from tensortap.pipeline.numerics import Numerics
 from tensortap.pipeline.plan import Plan
-from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.transdata.classifier import Verdict, classify
 from tensortap.pipeline.transdata.flow import Family, Repacking, Step
 from tensortap.pipeline.transdata.planned import plan_flow
@@ -28,8 +28,8 @@ class Predictions:
     equals, the task on the heavy side decides, whose name holds those of its layers.
     """
 
-    def __init__(self, plan: Plan, precision: Precision) -> None:
-        flow = plan_flow(plan, precision)
+    def __init__(self, plan: Plan, numerics: Numerics) -> None:
+        flow = plan_flow(plan, numerics)
         names = {step: layer.names for step, layer in zip(flow, plan.graph.layers, strict=True)}
         verdicts, self._known = classify(flow), defaultdict[Hashable, list[_Prediction]](list)
         for step, neighbours in _heavy_sides(flow).items():

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from tensortap.ops.assembly import Result, assemble
-from tensortap.ops.formats import FORMATS, Format
-from tensortap.ops.formulas import Term
+from tensortap.ops.blocks import Block
+from tensortap.ops.formats.floats import BF16, FP16, FloatFormat
+from tensortap.ops.formulas import Term, rounded
 
 
 def hard_cases(dtype):
@@ -17,22 +18,22 @@ def hard_cases(dtype):
     return np.concatenate([*near, random]).view(np.float32)
 
 
-def round_in_a_chain(form, values, saturate):
-    formula = form.round_term(Term.fetched(values.shape, 0), saturate).formula
+def round_in_a_chain(form, values):
+    formula = rounded(Term.fetched(values.shape, 0).formula, Block.whole(values.shape), form)
     routine, _ = assemble([Result(formula)], values.size)
     routine.run([values], [values])
 
 
-@pytest.mark.parametrize("form", FORMATS, ids=lambda form: form.name)
+@pytest.mark.parametrize("form", [FP16, BF16], ids=lambda form: form.name)
 @pytest.mark.parametrize("saturate", [False, True])
-@pytest.mark.parametrize("round_in_place", [Format.round_in_place, round_in_a_chain])
+@pytest.mark.parametrize("round_in_place", [FloatFormat.round_in_place, round_in_a_chain])
 def test_rounding_equals_numpy(form, saturate, round_in_place):
     values = hard_cases(form.dtype)
     with np.errstate(all="ignore"):
         expected = values.astype(form.dtype).astype(np.float32)
         if saturate:
             expected = expected.clip(-form.largest, form.largest)
-    round_in_place(form, values, saturate)
+    round_in_place(form._replace(saturate=saturate), values)
     numbers = ~np.isnan(expected)
     np.testing.assert_array_equal(np.isnan(values), ~numbers)
     np.testing.assert_array_equal(values[numbers].view(np.int32), expected[numbers].view(np.int32))

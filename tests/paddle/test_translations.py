@@ -1,11 +1,15 @@
 """Each translation against what real Paddle computed; `recorded/record.py` made the data."""
 
 import numpy as np
+import onnx
 import pytest
 
-from tensortap import Profiler
+from tensortap import Profiler, UserError
+from tensortap.ops.kernels import sequence
+from tensortap.pipeline.export.writer import write_onnx
+from tensortap.pipeline.numerics import Numerics
 from tests.support.models import every_tensor, normal
-from tests.support.oracles import assert_same
+from tests.support.oracles import assert_same, session
 from tests.support.paddle import op, plan_of, recorded_cases, write_model
 
 CASES = [(major, case) for major in (2, 3) for case in recorded_cases(major)]
@@ -105,3 +109,20 @@ def test_a_half_precision_model(tmp_path):
     ops = [op("elementwise_add", "X=x Y=w", "Out=a"), op("relu6", "X=a", "Out=y")]
     model = write_model(tmp_path, ops, {"x": x}, {"w": w})
     np.testing.assert_array_equal(result_of(model, {"x": x}), (x + w).clip(0, 6))
+
+
+@pytest.mark.parametrize(("major", "case"), CASES)
+def test_written_as_onnx_it_matches_paddle_in_onnx_runtime(recorded, major, case, tmp_path):
+    data = dict(np.load(recorded[major] / case / "data.npz"))
+    plan, feeds = plan_of(recorded[major] / case, data)
+    if any(node.domain == sequence.DOMAIN for _, node in plan.graph.nodes()):
+        with pytest.raises(UserError, match="no sequence ops"):
+            write_onnx(plan.graph, Numerics(), tmp_path / "model.onnx")
+        return
+    for precision in ("fp16", "fp32"):
+        write_onnx(plan.graph, Numerics.named(precision), tmp_path / "model.onnx")
+        onnx.checker.check_model(tmp_path / "model.onnx", full_check=True)
+    runtime = session(tmp_path / "model.onnx", every_output=False)
+    results = runtime.run(None, {x.name: feeds[x.name] for x in runtime.get_inputs()})
+    for number, result in enumerate(results):
+        assert_same(result, data[f"out{number}"], plan.graph.outputs[number])

@@ -1,38 +1,53 @@
 """A chain must give what its steps give when NumPy runs them one by one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tensortap import Profiler, UserError, batch, diagnose
 from tensortap.ops.assembly import Result, assemble
 from tensortap.ops.formulas import Term
-from tensortap.pipeline.chains import Chain, chained
+from tensortap.ops.strips import Routine
+from tensortap.pipeline import segments
 from tensortap.pipeline.execution import execute
 from tensortap.pipeline.executors import Threads
-from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.numerics import Numerics
+from tensortap.pipeline.passes import programs
+from tensortap.pipeline.program import Chain
 from tensortap.pipeline.taps import MEASURE
-from tests.support.models import build, every_tensor, ints, node, normal, plan_of
+from tests.support.faults import overflow
+from tests.support.models import (
+    Blocks,
+    build,
+    every_tensor,
+    ints,
+    node,
+    normal,
+    plan_of,
+    saved,
+    unchained,
+)
 from tests.support.oracles import assert_same, lite_figures, runtime_tensors
 from tests.support.strategies import networks, pointwise_networks
 
 
 def profiled(plan, feeds, precision, tap):
     run = execute(plan, feeds, [precision], dict.fromkeys(plan.slots, tap), Threads(2))
-    return {name: tuple(record) for name, record in run.findings.records.items()}, run.outputs[0]
+    return {name: tuple(record) for name, record in run.records.tensors.items()}, run.outputs[0]
 
 
-def seeing_values(piece, stored):
-    return MEASURE(piece, stored)
+def seeing_values(seen, stored):
+    return MEASURE(seen, stored)
 
 
 def steps_of(plan):
     """The layers of each chain as a list, and of each other step as a name."""
     ((program,),) = plan.stages
-    steps = chained(
-        program.steps, Precision(), dict.fromkeys(plan.slots, MEASURE), plan.graph.weights
-    )
-    return [list(s.legend.layers) if isinstance(s, Chain) else s.layer for s in steps]
+    steps = program.chained
+    return [[x.step.layer for x in s.links] if isinstance(s, Chain) else s.layer for s in steps]
 
 
 @settings(max_examples=300)
@@ -44,11 +59,22 @@ def steps_of(plan):
     st.frozensets(st.sampled_from([f"t{number}" for number in range(8)]), max_size=3),
 )
 def test_chains_change_no_bit(network, blocks, name, overflow, keep):
-    (model, feeds), precision = network, Precision.named(name, overflow, keep)
+    (model, feeds), precision = network, Numerics.named(name, overflow, keep)
     plan = plan_of(model, feeds, blocks)
-    expected = profiled(plan, feeds, precision, seeing_values)
-    for _ in range(2):  # the second run finds the chains made
-        np.testing.assert_equal(profiled(plan, feeds, precision, MEASURE), expected)
+    expected = profiled(unchained(plan), feeds, precision, MEASURE)
+    for tap in (MEASURE, seeing_values, MEASURE):  # the last run finds its routines made
+        np.testing.assert_equal(profiled(plan, feeds, precision, tap), expected)
+
+
+@given(pointwise_networks(), st.sampled_from([1, 3]), st.sampled_from([1, 500, 1 << 30]))
+def test_precisions_in_step_share_a_chain_however_it_is_cut(network, blocks, max_seen):
+    (model, feeds), half = network, Numerics.named("fp16", keep=["t2"])
+    plan, precisions = plan_of(model, feeds, blocks), [Numerics(), replace(half, local=True), half]
+    taps = dict.fromkeys(plan.slots, lambda seen, _: Blocks((seen.values,)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(segments, "_MAX_SEEN_VALUES", max_seen)
+        runs = [execute(p, feeds, precisions, taps, Threads(2)) for p in (plan, unchained(plan))]
+    np.testing.assert_equal(*((run.records.tensors, run.outputs) for run in runs))
 
 
 def hard_swish_block():
@@ -73,19 +99,49 @@ def test_a_convolution_and_its_activation_are_one_chain_with_the_figures_of_onnx
     model, feeds = hard_swish_block()
     plan = plan_of(model, feeds)
     assert steps_of(plan) == [["conv", "norm", "add", "clip", "mul", "div", "rows"], "softmax", "y"]
-    run = execute(plan, feeds, [Precision()], dict.fromkeys(plan.slots, MEASURE), Threads(1))
+    run = execute(plan, feeds, [Numerics()], dict.fromkeys(plan.slots, MEASURE), Threads(1))
     for name, expected in runtime_tensors(model, feeds).items():
-        found = run.findings.records[name].statistics
+        found = run.records.tensors[name].statistics
         assert (found.mean, found.std) == pytest.approx(lite_figures(expected)[:2], abs=1e-6), name
         assert_same(np.float32(found.finite_range), np.float32([expected.min(), expected.max()]))
-    assert run.findings.seconds.keys() == plan.slots.keys()
-    assert min(run.findings.seconds[name] for name in plan.slots if name != "rows") > 0
+    assert run.records.seconds.keys() == plan.slots.keys()
+    assert min(run.records.seconds[name] for name in plan.slots if name != "rows") > 0
 
 
-def test_a_bound_of_nan_is_left_to_numpy():
+def test_a_bound_of_nan_gives_nan_as_in_numpy():
     feeds = {"x": normal(9)}
-    model = build([node("Clip", "x low", "y")], feeds, {"low": np.float32(np.nan)})
-    assert steps_of(plan_of(model, feeds)) == ["y"]
+    plan = plan_of(build([node("Clip", "x low", "y")], feeds, {"low": np.float32(np.nan)}), feeds)
+    assert steps_of(plan) == [["y"]]
+    assert np.isnan(every_tensor(plan, feeds)["y"]).all()
+
+
+def test_a_plan_is_traced_once_and_serves_every_job(tmp_path, monkeypatch):
+    def counted(owner, name):
+        calls, function = [], getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *given: calls.append(given) or function(*given))
+        return calls
+
+    traces, runs = counted(programs, "traced"), counted(Routine, "run")
+    nodes, weights, _ = overflow("x", "y")
+    feeds = {"x": normal(40)}
+    model = saved(build(nodes, feeds, weights), tmp_path)
+    np.save(tmp_path / "sample.npy", feeds["x"])
+    jobs = [
+        lambda: diagnose(model, feeds),
+        lambda: Profiler(model).run(feeds, dump=True, output=tmp_path / "dump"),
+        lambda: batch(model, tmp_path / "*.npy", precision="fp16", output=tmp_path / "batch"),
+    ]
+    for job in jobs:
+        del traces[:], runs[:]
+        job()
+        assert (len(traces), bool(runs)) == (len(nodes), True)
+
+
+def test_a_fault_in_a_traced_kernel_is_reported_and_not_swallowed(tmp_path):
+    nodes = [node("BatchNormalization", "x c c c c", "y", name="norm")]
+    model = saved(build(nodes, {"x": [1, 3, 2]}, {"c": np.ones(4, "f4")}, opset=9), tmp_path)
+    with pytest.raises(UserError, match="Layer 'norm' cannot be computed"):
+        Profiler(model).run()
 
 
 def test_blocks_that_chain_differently_still_merge_in_order():
@@ -93,7 +149,7 @@ def test_blocks_that_chain_differently_still_merge_in_order():
     feeds = {"x": normal(5, 4, 6), "mask": normal(5, 1, 6)}
     model = build([node("Add", "x mask", "a"), node("Sigmoid", "a", "y")], feeds)
     plan = plan_of(model, feeds, blocks=3)
-    records, _ = profiled(plan, feeds, Precision(), MEASURE)
+    records, _ = profiled(plan, feeds, Numerics(), MEASURE)
     for name, values in every_tensor(plan, feeds).items():
         _, found, blocks, _ = records[name]
         assert (found.mean, found.std, found.ave_grow_rate) == pytest.approx(lite_figures(values))
@@ -105,7 +161,7 @@ def test_constant_layers_have_their_rows_in_every_run_and_precision():
     feeds = {"x": normal(3)}
     plan = plan_of(build(nodes, feeds, {"third": np.float32([1 / 3])}), feeds)
     for name, kind in 2 * [("fp32", np.float32), ("fp16", np.float16)]:
-        records, _ = profiled(plan, feeds, Precision.named(name), MEASURE)
+        records, _ = profiled(plan, feeds, Numerics.named(name), MEASURE)
         assert records["ninth"][1].mean == kind(1 / 3) * kind(1 / 3)
         assert records["ninth"][1].size == 1
 

@@ -1,19 +1,27 @@
 """On a real cluster of two worker processes."""
 
+import os
 import pickle
-from collections import Counter
+import signal
+import time
+from collections import defaultdict
+from contextlib import suppress
+from urllib.parse import urljoin
 
+import dask
 import ml_dtypes
 import numpy as np
 import psutil
 import pytest
 import threadpoolctl
 import zarr
-from distributed import SchedulerPlugin, get_task_stream
+from distributed import Client, LocalCluster, SchedulerPlugin, get_task_stream
 
-from tensortap import Profiler, UserError, open_run
+from tensortap import Profiler, RunFailed, UserError, open_run, register_op
 from tensortap.pipeline.connections import local_cluster
 from tests.support.models import build, ints, node, normal, saved
+from tests.support.outside import real_inputs, real_model
+from tests.support.services import fetched
 
 
 @pytest.fixture(scope="module")
@@ -76,29 +84,84 @@ def test_workers_give_the_bits_of_threads_and_write_the_dump(client, tmp_path):
     np.testing.assert_array_equal(cluster.tensor("norm_1"), threads.tensor("norm_1"))
 
 
-@pytest.mark.parametrize("blocks", [None, 2])
-def test_brief_stages_share_a_task_unless_the_blocks_are_given(client, tmp_path, blocks):
-    """Brief stages lie on both sides of a long one, and a skip connection crosses it."""
-    layers = ["x point a", "a point b", "b wide c", "c back d", "d point e"]
-    pads = {"wide": [1] * 4}
-    nodes = [
-        node("Conv", [x, w], [y], pads=pads.get(w, [0] * 4)) for x, w, y in map(str.split, layers)
-    ]
-    shapes = {"point": (128, 128, 1, 1), "wide": (384, 128, 3, 3), "back": (128, 384, 1, 1)}
-    feeds, weights = {"x": normal(1, 128, 64, 64)}, {n: normal(*s) for n, s in shapes.items()}
-    model = saved(build([*nodes, node("Add", "a e", "y")], feeds, weights, ["y", "d"]), tmp_path)
-    expected = Profiler(model, threads=2, blocks=blocks).run(feeds)
-    profiler = Profiler(model, client=client, blocks=blocks)
-    for _ in range(2):  # the second run finds its programs on the workers
+def test_a_detectors_stages_are_blocks_on_both_workers_and_our_page_has_its_buffers(client):
+    feeds, model = real_inputs("det4"), real_model("det4")
+    expected, profiler = Profiler(model, threads=2).run(feeds), Profiler(model, client=client)
+    for _ in range(2):  # the second run finds its plan on the workers
         with get_task_stream(client) as stream:
             run = profiler.run(feeds)
         assert figures(run) == figures(expected)
-        for name in "yd":
-            np.testing.assert_array_equal(run.tensor(name), expected.tensor(name))
-    labels = (task["key"][0].split("-")[0] for task in stream.data)
-    tasks = Counter(label for label in labels if label[0].isdigit())
-    bundled = {"000_a..b": 1, "001_c": 2, "002_d..y": 1}
-    assert tasks == bundled if blocks is None else list(tasks.values()) == [2] * 5
+    stages = defaultdict(set)
+    for task in (task for task in stream.data if task["key"][0][0].isdigit()):
+        stages[task["key"][0]].add(task["worker"])
+    assert sum(len(workers) == 2 for workers in stages.values()) >= 10
+    page = " ".join(fetched(urljoin(client.dashboard_link, "tensortap")).split())
+    summary = run.to_dict()
+    assert f"{len(summary['tensors'])} tensors in {summary['memory']['buffers']} buffers" in page
+    for row in summary["tensors"]:
+        first, last = row["live"]
+        bar = f'<rect x="{first}" width="{last - first + 0.7}" height="1"> <title>{row["name"]}<'
+        assert bar in page.partition(f"<td>{row['buffer']}</td>")[2].partition("</tr>")[0]
+
+
+def with_a_plugin(folder, op, function):
+    """The plugin's layer lies between two convolutions, whose weights only the client has."""
+    register_op(op, domain="test", elementwise=True)(function)
+    nodes = [node("Conv", "x w", "a"), node(op, "a", "b", domain="test"), node("Conv", "b w", "y")]
+    model = build(nodes, {"x": [1, 64, 8, 8]}, {"w": normal(64, 64, 1, 1)})
+    model.opset_import.add(domain="test", version=1)
+    return saved(model, folder), {"x": normal(1, 64, 8, 8)}
+
+
+@pytest.mark.parametrize("workers", [2, 1])
+def test_a_profile_survives_the_death_of_a_worker(tmp_path, workers):
+    """With one worker, all that was sent is lost, and its nanny starts another."""
+    fuse = tmp_path / "fuse"
+
+    def die_once(x):
+        with suppress(FileNotFoundError):
+            fuse.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return x
+
+    model, feeds = with_a_plugin(tmp_path, "DieOnce", die_once)
+    expected = Profiler(model, blocks=2).run(feeds)
+    fuse.touch()
+    with Profiler(model, blocks=2, workers=workers, threads=1) as profiler:
+        run = profiler.run(feeds, dump=True, output=tmp_path / "run")
+    assert not fuse.exists()
+    assert [{**row, "path": None} for row in figures(run)] == figures(expected)
+    np.testing.assert_array_equal(open_run(tmp_path / "run").tensor("y"), expected.tensor("y"))
+
+
+def test_no_task_is_still_running_when_a_run_fails(client, tmp_path):
+    def one_fails(x):
+        try:
+            (tmp_path / "begun").touch(exist_ok=False)
+        except FileExistsError:
+            raise ValueError("the second block fails") from None
+        time.sleep(1.5)
+        (tmp_path / "ended").touch()
+        return x
+
+    model, feeds = with_a_plugin(tmp_path, "OneFails", one_fails)
+    with pytest.raises(UserError, match="second block"):
+        Profiler(model, blocks=2, client=client).run(feeds)
+    assert (tmp_path / "ended").exists()
+
+
+@pytest.mark.parametrize("by_address", [False, True])
+def test_an_adaptive_cluster_with_no_workers_gets_one(by_address):
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    local |= {"threads_per_worker": 1, "processes": False}
+    with LocalCluster(n_workers=0, **local) as cluster, Client(cluster) as client:
+        impatient = dask.config.set({"distributed.scheduler.no-workers-timeout": "1s"})
+        with impatient, pytest.raises(RunFailed, match="no workers after 1 s"):
+            Profiler("example:segmenter", client=client)
+        cluster.adapt(minimum=0, maximum=2, interval="100ms")
+        place = {"scheduler": cluster.scheduler_address} if by_address else {"client": client}
+        with Profiler("example:segmenter", blocks=2, **place) as profiler:
+            assert figures(profiler.run()) == figures(Profiler("example:segmenter", blocks=2).run())
 
 
 def test_a_second_run_is_not_answered_with_the_first(client, tmp_path):

@@ -8,7 +8,7 @@ from tensortap import Profiler, UserError, open_run
 from tensortap.pipeline import flow
 from tensortap.pipeline.execution import execute
 from tensortap.pipeline.executors import Threads
-from tensortap.pipeline.precision import Precision
+from tensortap.pipeline.numerics import Numerics
 from tests.support.models import build, node, normal, plan_of, saved
 from tests.support.oracles import assert_same, session, snr_db
 from tests.support.outside import real_inputs, real_model
@@ -115,7 +115,7 @@ def test_layers_in_a_body_round_and_can_be_kept(tmp_path):
 def test_precisions_that_take_different_branches():
     feeds, precisions = (
         {"x": np.full((4, 3), 1.0001, np.float32)},
-        [Precision(), Precision.named("fp16")],
+        [Numerics(), Numerics.named("fp16")],
     )
     model = branching(1)
     model.graph.initializer[0].CopyFrom(build([], {}, {"w": X}, ["w"]).graph.initializer[0])

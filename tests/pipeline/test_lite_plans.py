@@ -46,7 +46,7 @@ def model_and_feeds(name):
 def our_plan(name, build):
     (path, feeds), (target, precision) = model_and_feeds(name), BUILDS[build]
     model = Model(path, target)
-    plan = model.plan(feeds, Parallelism(1), model.precision(precision, "inf"))
+    plan = model.plan(feeds, Parallelism(1), model.numerics(precision, "inf"))
     return [
         " ".join([f"{x.op}:{x.kernel_place}", *(plan.slots[n].buffer for n in x.outputs)])
         for x in plan.graph.layers

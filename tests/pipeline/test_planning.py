@@ -13,10 +13,10 @@ from tensortap.pipeline.executors import Threads
 from tensortap.pipeline.frontends.examples import segmenter
 from tensortap.pipeline.frontends.onnx import load_onnx
 from tensortap.pipeline.graph import layer_names
+from tensortap.pipeline.numerics import Numerics
 from tensortap.pipeline.passes.memory import share_buffers
-from tensortap.pipeline.precision import Precision
 from tensortap.pipeline.sources import FileSource
-from tests.support.models import Pieces, build, every_tensor, ints, node, normal, plan_of, saved
+from tests.support.models import Blocks, build, every_tensor, ints, node, normal, plan_of, saved
 from tests.support.oracles import assert_same, runtime_tensors, snr_db
 from tests.support.strategies import networks
 
@@ -68,13 +68,13 @@ def test_blocks_are_released_after_their_last_use(threads, reuse, least, most):
     nodes = [node(next(ops), [a], [b]) for a, b in itertools.pairwise(names)]
     feeds, seen, alive = {"x": normal(6, 6)}, [], []
 
-    def count_alive(piece, _):
-        seen.append(weakref.ref(piece.lanes[0]))
+    def count_alive(block, _):
+        seen.append(weakref.ref(block.values[0]))
         alive.append(sum(reference() is not None for reference in seen))
-        return Pieces(())
+        return Blocks(())
 
     plan = plan_of(build(nodes, feeds), feeds, blocks=2, reuse=reuse)
-    execute(plan, feeds, [Precision()], dict.fromkeys(plan.slots, count_alive), Threads(threads))
+    execute(plan, feeds, [Numerics()], dict.fromkeys(plan.slots, count_alive), Threads(threads))
     assert least <= max(alive) <= most
 
 

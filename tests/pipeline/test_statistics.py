@@ -8,12 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
-from tensortap.ops.loops.scan import STRIP, part_length
+from tensortap.ops.loops.scan import STRIP
 from tensortap.pipeline.statistics import Statistics
 from tests.support.models import normal
 from tests.support.oracles import lite_figures
-
-PART = part_length(1)
 
 finite = st.floats(-1e6, 1e6, width=32)
 lengths = st.integers(1, 200)
@@ -38,10 +36,10 @@ def test_any_split_equals_numpy(values, cuts):
 @settings(max_examples=300)
 @given(
     st.sampled_from([np.float32, np.float64]),
-    st.sampled_from([STRIP - 1, STRIP, STRIP + 1, 2 * STRIP, 3 * STRIP + 37, PART + 1, 3 * PART]),
+    st.sampled_from([STRIP - 1, STRIP, STRIP + 1, 2 * STRIP, 3 * STRIP + 37, 24 * STRIP + 1]),
     st.sampled_from([(0, 1), (3, 1), (1e6, 1), (0, 1e-30), (0, 1e37)]),
     st.dictionaries(
-        st.sampled_from([0, 1, 500, STRIP - 2, STRIP - 1, STRIP, PART - 1, PART, -2, -1]),
+        st.sampled_from([0, 1, 500, STRIP - 2, STRIP - 1, STRIP, 8 * STRIP - 1, 8 * STRIP, -2, -1]),
         st.sampled_from([np.nan, np.inf, -np.inf, -1e-5, 0]),
         max_size=2,
     ),

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tensortap import Profiler, UserError, open_run
 from tensortap.ops.blocks import Block
 from tensortap.pipeline.passes.stages import Parallelism
-from tensortap.pipeline.sources import FileSource, Recipe, files_of, read_whole
+from tensortap.pipeline.sources import FileSource, Recipe, read_whole
 from tensortap.workflows.model import Model
 from tests.pipeline.test_flow import X as FLOW_INPUT
 from tests.pipeline.test_flow import branching, looping, scanning
@@ -95,7 +95,7 @@ def test_folding_reads_no_weight_until_a_task_does(tmp_path, monkeypatch):
         patch.delattr(FileSource, "read")
         filters = Model(path, "arm").graph.weights["b/folded_filters"]
     assert isinstance(filters, Recipe)
-    assert [file.path for file in files_of(filters)] == [str(path.resolve())]
+    assert filters.operands[0].file.path == str(path.resolve())
     block = Block.whole(filters.type.shape).along(0, (100, 150))
     sent = pickle.dumps(filters)
     assert len(sent) < filters.type.nbytes / 4
@@ -175,7 +175,7 @@ def test_arm_casts_only_in_low_precision(tmp_path):
     ops = {
         name: [x.op for x in model.plan({"x": X}, Parallelism(1), precision).graph.layers]
         for name in (None, "fp16")
-        for precision in [model.precision(name, "inf")]
+        for precision in [model.numerics(name, "inf")]
     }
     assert ops == {None: ["conv2d"], "fp16": ["calib", "conv2d", "calib"]}
 

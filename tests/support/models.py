@@ -1,5 +1,7 @@
 """Builds small ONNX models, and runs them through the whole pipeline in memory."""
 
+import cProfile
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,15 +10,13 @@ from onnx import helper, numpy_helper
 
 from tensortap.ops.tensors import TensorType
 from tensortap.pipeline.binding import bind_graph
+from tensortap.pipeline.block_values import gather
 from tensortap.pipeline.execution import execute
 from tensortap.pipeline.executors import Threads
 from tensortap.pipeline.frontends.onnx import from_proto
+from tensortap.pipeline.numerics import Numerics
 from tensortap.pipeline.passes.stages import Parallelism
-from tensortap.pipeline.pieces import gather
 from tensortap.pipeline.plan import make_plan
-from tensortap.pipeline.precision import Precision
-from tensortap.pipeline.replay import Replayer
-from tensortap.pipeline.taps import MEASURE
 
 
 def normal(*shape, seed=0):
@@ -63,32 +63,28 @@ def plan_of(model, feeds, blocks=None, reuse=True, threads=2):
     return make_plan(graph, bind_graph(graph), types, Parallelism(threads, blocks), reuse)
 
 
-class Pieces(NamedTuple):
-    pieces: tuple
+class Blocks(NamedTuple):
+    blocks: tuple
 
     def merge(self, following):
-        return Pieces(self.pieces + following.pieces)
+        return Blocks(self.blocks + following.blocks)
 
 
-def every_tensor(plan, feeds, precision=None):
+def every_tensor(plan, feeds, numerics=None):
     """Each row's values. Holding them keeps their buffers from being recycled."""
-    taps = dict.fromkeys(plan.slots, lambda piece, _: Pieces((piece,)))
-    findings, _, _ = execute(plan, feeds, [precision or Precision()], taps, Threads(2))
-    return {name: gather(record.pieces, None, 0) for name, record in findings.records.items()}
+    taps = dict.fromkeys(plan.slots, lambda seen, _: Blocks((seen,)))
+    records, _, _ = execute(plan, feeds, [numerics or Numerics()], taps, Threads(2))
+    return {name: gather(record.blocks, None, 0) for name, record in records.tensors.items()}
 
 
-def figures(run):
-    """What a run gives, but for its times."""
-    records = {name: tuple(record) for name, record in run.findings.records.items()}
-    outputs = {name: (x.dtype, x.shape, x) for name, x in run.outputs[0].items()}
-    return records, outputs, sorted(run.findings.seconds), run.tasks
+def unchained(plan):
+    """The same plan, with each step run on arrays by itself."""
+    stages = [tuple(replace(p, chained=p.steps) for p in stage) for stage in plan.stages]
+    return replace(plan, stages=stages)
 
 
-def assert_replays_alike(plan, samples, precision=None, threads=2):
-    """A replayer records on its second run, and must give what the graph gives for each sample."""
-    precision, taps = precision or Precision(), dict.fromkeys(plan.slots, MEASURE)
-    replayer = Replayer(precision, MEASURE)
-    runs = [replayer.execute(plan, feeds, Threads(threads)) for feeds in samples]
-    for feeds, run in zip(samples[1:], runs[1:], strict=True):
-        expected = execute(plan, feeds, [precision], taps, Threads(threads))
-        np.testing.assert_equal(figures(run), figures(expected))
+def calls_made(work):
+    """A measure of work that does not depend on the machine. Only this thread's calls count."""
+    with cProfile.Profile() as profile:
+        work()
+    return sum(entry.callcount for entry in profile.getstats())

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from tests.support.models import assert_replays_alike, build, every_tensor, node, plan_of
+from tests.support.models import build, every_tensor, node, plan_of
 
 
 def session(model, every_output=True, threads=1, optimise=False):
@@ -58,7 +58,7 @@ def assert_same(actual, expected, name=""):
 
 
 def check_op(op, *inputs, outputs=1, opset=18, blocks=(2, 3, 7), splits=None, **attributes):
-    """Check our kernel, whole against ONNX Runtime, in blocks against whole, and replayed.
+    """Check our kernel, whole against ONNX Runtime, and in blocks against whole.
 
     The first input is fed and the rest are weights. `splits` says whether the last of `blocks`
     must, or must not, give more than one block.
@@ -78,5 +78,4 @@ def check_op(op, *inputs, outputs=1, opset=18, blocks=(2, 3, 7), splits=None, **
         assert len(plan.stages[-1]) <= count
         for name, blocked in every_tensor(plan, feeds).items():
             assert_same(blocked, whole[name], f"{name} in {count} blocks")
-    assert_replays_alike(plan, [feeds, feeds])
     assert splits in (None, len(plan.stages[-1]) > 1)

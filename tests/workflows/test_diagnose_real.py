@@ -46,10 +46,10 @@ def test_magika_looks_healthy_on_ones_and_is_warned_of():
     assert "can hide a fault" in found["warnings"][0]
 
 
-def test_a_paddle_model_gets_a_keep_list(cli, tmp_path):
+def test_a_paddle_model_gets_a_keep_list_and_a_file(cli, tmp_path):
     inputs = data_file("inputs/det4.npz")
     result = cli("diagnose", paddle_model("det4"), "-i", inputs, "--fix", "out.onnx")
-    assert (result.code, list(tmp_path.iterdir())) == (1, [])
+    assert (result.code, list(tmp_path.iterdir())) == (1, [tmp_path / "out.onnx"])
     assert "The weight batch_norm_0.w_2 reaches" in result.out
     assert result.out.count("--keep-fp32 ") == 1
-    assert "out.onnx is not written" in result.err
+    assert "Wrote out.onnx, with 1 layer kept in float32" in result.out

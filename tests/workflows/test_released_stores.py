@@ -11,6 +11,8 @@ import numpy as np
 import pytest
 
 import tensortap
+from tensortap.pipeline.fingerprint import fingerprint
+from tensortap.workflows.model import Model
 
 STORES = Path(__file__).parents[1] / "data" / "stores"
 INF = float("inf")
@@ -110,3 +112,11 @@ def test_the_batches():
         ("model_fp32", 2, 0),
         ("model_fp16", 2, 1),
     ]
+
+
+@pytest.mark.parametrize(
+    ("target", "released"),
+    [("host", "09588ddbdcc95970"), ("arm", "4e7a99ada549b494"), ("ascend310", "cce7f13676d338f8")],
+)
+def test_a_model_keeps_the_fingerprint_by_which_a_stored_batch_resumes(target, released):
+    assert fingerprint(Model("example:segmenter", target).graph) == released

@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensortap import Profiler, UserError, open_run
+from tensortap.pipeline.numerics import Numerics
 from tests.support.commands import PROGRAM
 from tests.support.models import build, every_tensor, ints, node, normal, plan_of, saved
 from tests.support.strategies import networks
@@ -37,7 +38,7 @@ def test_dumping_changes_no_bit(tmp_path_factory, network, blocks, precision):
         assert before | {"time_us": 0, "path": None} == after | {"time_us": 0, "path": None}
     stored = open_run(folder / "run")
     assert stored.to_dict() == dumped.to_dict()
-    held = every_tensor(plan_of(model, feeds, blocks), feeds, profiler._precision)
+    held = every_tensor(plan_of(model, feeds, blocks), feeds, Numerics.named(precision))
     for name, values in held.items():
         assert stored.tensor(name).astype(values.dtype).tobytes() == values.tobytes()
     for output in model.graph.output:

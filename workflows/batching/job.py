@@ -8,19 +8,18 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import RunFailed, UserError, listing
 from tensortap.pipeline.execution import execute
 from tensortap.pipeline.executors import Threads
-from tensortap.pipeline.findings import StatisticsTap
 from tensortap.pipeline.fingerprint import fingerprint
 from tensortap.pipeline.locations import located
+from tensortap.pipeline.numerics import Numerics
 from tensortap.pipeline.passes.stages import Parallelism
 from tensortap.pipeline.plan import Plan
-from tensortap.pipeline.precision import Precision
-from tensortap.pipeline.replay import Replayer
+from tensortap.pipeline.records import StatisticsTap, Tap
 from tensortap.pipeline.tally import Sighting, Tally
 from tensortap.pipeline.transdata.planned import summarise_plan
 from tensortap.workflows import feeds, offsets
@@ -49,25 +48,22 @@ class Method:
     """
 
     settings: Settings
-    precision: Precision
+    numerics: Numerics
     model: Callable[[], Model]
     given: frozenset[str] | None = None
 
     def tallies(self, samples: Iterable[Sample]) -> Iterator[Tally]:
         """A bad sample is a result like any other."""
         self.model()  # a model that is lost is no sample's fault
-        replayer = Replayer(self.precision, _IN_FP32)
-        lanes = [Precision(), self.precision] if self.precision.format else [self.precision]
+        precisions, tap = [self.numerics], cast("Tap[Sighting]", _IN_FP32)
+        if self.numerics.default.outputs:
+            precisions, tap = [Numerics(), self.numerics], Sighting.tap
         for sample in samples:
             try:
                 with _without_notes():
                     plan, inputs = self.planned(self.read(sample))
-                if len(lanes) > 1:
-                    taps = dict.fromkeys(plan.slots, Sighting.tap)
-                    findings = execute(plan, inputs, lanes, taps, Threads(1)).findings
-                else:
-                    findings = replayer.execute(plan, inputs, Threads(1)).findings
-                tally = Tally.of(sample.name, sample.location, plan, findings, len(lanes))
+                run = execute(plan, inputs, precisions, dict.fromkeys(plan.slots, tap), Threads(1))
+                tally = Tally.of(sample.name, sample.location, plan, run.records, len(precisions))
             except (Exception, SystemExit) as error:
                 tally = Tally(failed=[{"sample": sample.name, "error": _fault_of_sample(error)}])
             yield tally
@@ -87,7 +83,7 @@ class Method:
         model, settings = self.model(), self.settings
         inputs = model.feeds(arrays, settings.shapes, settings.fill, settings.seed)
         parallelism = Parallelism(1, settings.blocks, settings.memory_limit)
-        return model.plan(inputs, parallelism, self.precision), inputs
+        return model.plan(inputs, parallelism, self.numerics), inputs
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,8 +99,8 @@ class Job:
 
     @classmethod
     def of(cls, name: str, store: str, settings: Settings, model: Model, dataset: Dataset) -> Self:
-        precision = model.precision(settings.precision, settings.overflow, settings.keep_fp32)
-        method = Method(settings, precision, lambda: model)
+        numerics = model.numerics(settings.precision, settings.overflow, settings.keep_fp32)
+        method = Method(settings, numerics, lambda: model)
         typical, given = _typical(method, dataset)
         if (fed := model.overridden_by(given)) is not model:
             return cls.of(name, store, settings, fed, dataset)
@@ -119,9 +115,9 @@ class Job:
             "target": model.target,
             "model": fingerprint(model.graph),
             "dataset": located(settings.dataset),
-            "precision": precision.name,
-            "overflow": precision.overflow,
-            "keep_fp32": sorted(precision.keep),
+            "precision": numerics.precision,
+            "overflow": numerics.overflow,
+            "keep_fp32": sorted(numerics.kept),
             "plugins": [_plugin_fingerprint(plugin) for plugin in settings.plugins],
             **asdict(settings.images),
             "shapes": dict(sorted(settings.shapes.items())),
@@ -143,7 +139,7 @@ class Job:
         with _without_notes():
             plan, _ = self.method.planned(self.method.read(self.typical))
         seconds = {layer: total / tally.samples for layer, total in tally.seconds.items()}
-        summary = summarise_plan(plan, self.method.precision, seconds)
+        summary = summarise_plan(plan, self.method.numerics, seconds)
         return None if summary is None else summary.to_dict()
 
     def shards(self, size: int) -> Iterator[tuple[str, list[Sample]]]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortap.ops.formats import BF16, FP16
+from tensortap.ops.formats.floats import BF16, FP16
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError
 from tensortap.workflows.readers.side import Side

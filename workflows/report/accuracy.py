@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from bokeh.models import FixedTicker
 
-from tensortap.ops.formats import FORMATS, FP16, Format
+from tensortap.ops.formats.floats import BF16, FP16, FloatFormat
 from tensortap.ops.tensors import Array
 from tensortap.workflows.report.page import Section
 from tensortap.workflows.report.plots import AMBER, BLUE, PALE_BLUE, RED, Track, add_level
@@ -21,12 +21,12 @@ _SNR_DRAWN = (-40, 160)
 _DB_A_TICK = 20
 
 
-def format_of(precision: str) -> Format:
+def format_of(precision: str) -> FloatFormat:
     """A float32 run is held against fp16, which is where it would fail first."""
-    return next((form for form in FORMATS if form.name == precision), FP16)
+    return next((form for form in (FP16, BF16) if form.name == precision), FP16)
 
 
-def range_section(track: Track, form: Format, caption: str) -> Iterator[Section]:
+def range_section(track: Track, form: FloatFormat, caption: str) -> Iterator[Section]:
     """Of entries with a `peak`, and perhaps an `rms` and counts of `nan` and `inf`."""
     peaks = track.column("peak")
     drawn, spoiled = peaks > 0, (track.column("nan") > 0) | (track.column("inf") > 0)

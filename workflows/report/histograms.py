@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import ml_dtypes
 import numpy as np
 
-from tensortap.ops.formats import FP16, Format
+from tensortap.ops.formats.floats import FP16, FloatFormat
 from tensortap.ops.tensors import Array
 
 _FLOAT64 = np.finfo(np.float64)
@@ -31,14 +31,14 @@ class Histogram:
     """`octaves[n]` counts the magnitudes from 2**n to 2**(n + 1). Places on it run from 0 to 1."""
 
     name: str
-    form: Format
+    form: FloatFormat
     octaves: dict[int, int]
     zero: int
     inf: int
     nan: int
 
     @classmethod
-    def of(cls, name: str, form: Format, chunks: Iterable[Array]) -> Self:
+    def of(cls, name: str, form: FloatFormat, chunks: Iterable[Array]) -> Self:
         counts = np.zeros(_FLOAT64.maxexp - _LOWEST, np.int64)
         zero = inf = nan = 0
         for chunk in chunks:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tensortap.ops.formats import Format
+from tensortap.ops.formats.floats import FloatFormat
 from tensortap.ops.tensors import is_float
 from tensortap.pipeline.summary import Row, Summary
 from tensortap.workflows.readers.stored_run import read_store
@@ -65,7 +65,7 @@ def _peak(row: Row) -> float | None:
     return max(abs(row.min), abs(row.max)) if has_range else None
 
 
-def _flag(row: Row, summary: Summary, form: Format) -> str | None:
+def _flag(row: Row, summary: Summary, form: FloatFormat) -> str | None:
     if row.nan or row.inf:
         return "NaN" if row.nan else "Inf"
     peak = _peak(row) or 0
@@ -99,7 +99,7 @@ def _sections(summary: Summary, entries: Sequence[Entry], store: str | None) -> 
     yield Section("Tensors", table=Table.of(_FIELDS, entries))
 
 
-def _histograms(flagged: set[str], form: Format, store: str | None) -> Section:
+def _histograms(flagged: set[str], form: FloatFormat, store: str | None) -> Section:
     histograms = [
         Histogram.of(tensor.name, form, tensor.values())
         for tensor in (read_store(store).entries if store else ())

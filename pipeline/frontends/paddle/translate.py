@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
+import onnx
+from onnx import helper
 
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.paddle import translations
-from tensortap.pipeline.frontends.paddle.builder import TRANSLATIONS, Builder, Result, Scope
+from tensortap.pipeline.frontends.paddle.builder import OPSET, TRANSLATIONS, Builder, Result, Scope
 from tensortap.pipeline.frontends.paddle.program import Op, Program, Variable
-from tensortap.pipeline.graph import Graph, Input, Layer
+from tensortap.pipeline.graph import Graph, Header, Input, Layer
 from tensortap.pipeline.lods import MOST_LEVELS, offsets_name
 from tensortap.pipeline.sources import MemorySource, Source
 
@@ -53,7 +55,25 @@ def translate(program: Program, weights: Mapping[str, Source]) -> Graph:
         layers=layers,
         weights=scope.weights,
         lods=lods,
+        header=_header(program, scope.tensors),
     ).pruned()
+
+
+def _header(program: Program, tensors: Mapping[str, str]) -> Header:
+    def declared(name: str, variable: Variable | None) -> onnx.ValueInfoProto:
+        if variable is None or variable.dtype is None:
+            return helper.make_empty_tensor_value_info(name)
+        dims = [None if length < 0 else length for length in variable.dims]
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(variable.dtype), dims
+        )
+
+    inputs = [declared(name, program.variables[name]) for name in program.inputs]
+    fetched = {tensors.get(name, name): program.variables.get(name) for name in program.outputs}
+    graph = helper.make_graph([], "paddle", inputs, [declared(*pair) for pair in fetched.items()])
+    return Header(
+        helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+    )
 
 
 def _input(name: str, declared: Variable | None) -> Input:

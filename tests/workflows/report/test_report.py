@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from tensortap import Profiler, UserError, open_run
-from tensortap.ops.formats import FP16
+from tensortap.ops.formats.floats import FP16
 from tensortap.pipeline.store import read_summary
 from tensortap.pipeline.store_writer import write_summary
 from tensortap.workflows.diagnose import diagnose

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tensortap.ops.kernels.adaptive_pool import DOMAIN
+import numpy as np
+
 from tensortap.pipeline.frontends.paddle.builder import Builder, translates
 from tensortap.pipeline.frontends.paddle.translations.layout import (
     channels_first,
@@ -72,12 +73,36 @@ def _pool(op: Builder) -> str:
     if op.flag("global_pooling") or (adaptive and set(size) == {1}):
         out = op.emit(f"Global{name}", x)
     elif adaptive:
-        out = op.emit(f"Adaptive{name}", x, domain=DOMAIN, output_shape=size)
+        out = x
+        for axis, count in enumerate(size, start=2):
+            out = _adaptive_pool(op, out, axis, count, name == "MaxPool")
     elif name == "AveragePool" and not op.flag("exclusive", True):
         out = _inclusive_average(op, x, size)
     else:
         out = op.emit(name, x, kernel_shape=size, **_pool_window(op, size))
     return in_own_layout(op, out)
+
+
+def _adaptive_pool(op: Builder, x: str, axis: int, count: int, is_max: bool) -> str:
+    """Along one axis. The windows may overlap, and differ in length, so each is gathered."""
+    if count < 1:
+        raise ValueError(f"it cannot pool to the size {count}")
+    zero, one, parts = (op.constant(number, np.int64) for number in (0, 1, count))
+    length = op.emit("Shape", x, start=axis, end=axis + 1)
+    before = op.emit("Mul", op.constant(np.arange(count)[:, None], np.int64), length)
+    first = op.emit("Div", before, parts)
+    last = op.emit("Div", op.emit("Add", before, op.emit("Sub", length, one)), parts)
+    sizes = op.emit("Add", op.emit("Sub", last, first), one)
+    steps = op.emit("Range", zero, op.emit("ReduceMax", sizes, keepdims=0), one)
+    windows = op.emit("Gather", x, op.emit("Min", op.emit("Add", first, steps), last), axis=axis)
+    if is_max:
+        return op.emit("ReduceMax", windows, [axis + 1], keepdims=0)
+    shape = [count, -1, *[1] * (op.rank() - 1 - axis)]
+    inside = op.emit("Reshape", op.emit("Less", steps, sizes), shape)
+    shares = op.emit("Div", windows, op.cast(op.emit("Reshape", sizes, shape), op.dtype()))
+    return op.emit(
+        "ReduceSum", op.emit("Where", inside, shares, op.constant(0)), [axis + 1], keepdims=0
+    )
 
 
 def _ends(op: Builder, pads: list[int], strides: list[int]) -> list[int]:

@@ -1,5 +1,6 @@
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 from onnx.reference import ReferenceEvaluator
@@ -8,6 +9,8 @@ from tensortap import diagnose
 from tests.support.faults import emulated, lost_epsilon, named, overflow, planted, scalars
 from tests.support.models import build, ints, node, normal, saved
 from tests.support.oracles import runtime_tensors, session, snr_db
+from tests.support.outside import paddle_model, real_inputs, real_model
+from tests.support.paddle import op, write_model
 
 
 def typed(model):
@@ -16,21 +19,21 @@ def typed(model):
 
 
 @pytest.fixture
-def mend(tmp_path):
-    """Gives the diagnosis and the mended model, which ONNX Runtime has found right."""
+def fix(tmp_path):
+    """Gives the diagnosis and the fixed model, which ONNX Runtime has found right."""
 
     def run(model, feeds, **options):
-        path = tmp_path / "mended.onnx"
+        path = tmp_path / "fixed.onnx"
         source = saved(typed(model), tmp_path)
         found = diagnose(source, feeds, fix=path, overwrite=True, **options).to_dict()
         onnx.checker.check_model(path, full_check=True)
-        mended, expected = onnx.load(path), runtime_tensors(model, feeds)
-        outputs = session(mended, every_output=False).run(None, feeds)
+        fixed, expected = onnx.load(path), runtime_tensors(model, feeds)
+        outputs = session(fixed, every_output=False).run(None, feeds)
         for info, actual in zip(model.graph.output, outputs, strict=True):
             assert actual.dtype == expected[info.name].dtype
             assert snr_db(expected[info.name], actual) > 40
         assert found["fix"]["verdict"] == "ok"
-        return found, mended
+        return found, fixed
 
     return run
 
@@ -44,28 +47,28 @@ def casts(model):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_file_is_what_was_emulated(mend, tmp_path, seed):
+def test_the_file_is_what_was_emulated(fix, tmp_path, seed):
     model, feeds, culprits = planted(seed, overflow, lost_epsilon, depth=4)
-    _, mended = mend(model, feeds)
+    _, fixed = fix(model, feeds)
     expected = emulated(tmp_path / "model.onnx", feeds, precision="fp16", keep_fp32=culprits)
-    np.testing.assert_array_equal(emulated(tmp_path / "mended.onnx", feeds), expected)
-    assert snr_db(expected, ReferenceEvaluator(mended).run(None, feeds)[0]) > 40
-    wide = {name for name, code in weight_types(mended).items() if code == TensorProto.FLOAT}
+    np.testing.assert_array_equal(emulated(tmp_path / "fixed.onnx", feeds), expected)
+    assert snr_db(expected, ReferenceEvaluator(fixed).run(None, feeds)[0]) > 40
+    wide = {name for name, code in weight_types(fixed).items() if code == TensorProto.FLOAT}
     assert {name.rpartition("_")[2] for name in wide} == {"k", "epsilon"}
-    assert not {cast.input[0] for cast in casts(mended)} & set(culprits[::2])
-    assert len(casts(mended)) == 2 + 2 * 2
+    assert not {cast.input[0] for cast in casts(fixed)} & set(culprits[::2])
+    assert len(casts(fixed)) == 2 + 2 * 2
 
 
-def test_a_cast_to_float_before_a_product(mend):
+def test_a_cast_to_float_before_a_product(fix):
     nodes = [node("Cast", "x", "real", to=TensorProto.FLOAT), node("Mul", "real w", "y")]
-    _, mended = mend(build(nodes, {"x": ints(1, 2, 3)}, {"w": normal(3)}), {"x": ints(1, 2, 3)})
-    assert [cast.attribute[0].i for cast in casts(mended)] == [
+    _, fixed = fix(build(nodes, {"x": ints(1, 2, 3)}, {"w": normal(3)}), {"x": ints(1, 2, 3)})
+    assert [cast.attribute[0].i for cast in casts(fixed)] == [
         TensorProto.FLOAT16,
         TensorProto.FLOAT,
     ]
 
 
-def test_a_shared_constant_is_stored_in_both_types_and_an_output_may_be_read_again(mend):
+def test_a_shared_constant_is_stored_in_both_types_and_an_output_may_be_read_again(fix):
     nodes = [
         node("Constant", "", "k", value_float=300.3),
         named("Mul", "x k", "y"),
@@ -73,12 +76,12 @@ def test_a_shared_constant_is_stored_in_both_types_and_an_output_may_be_read_aga
         named("Div", "y_float16 k", "z"),
     ]
     feeds = {"x": normal(40)}
-    found, mended = mend(build(nodes, feeds, outputs=["y", "z", "k"]), feeds)
+    found, fixed = fix(build(nodes, feeds, outputs=["y", "z", "k"]), feeds)
     assert found["keep_fp32"] == ["y_float16", "z"]
-    assert weight_types(mended) == {"k": TensorProto.FLOAT, "k_float16": TensorProto.FLOAT16}
+    assert weight_types(fixed) == {"k": TensorProto.FLOAT, "k_float16": TensorProto.FLOAT16}
 
 
-def test_shapes_and_scales_stay_exact(mend):
+def test_shapes_and_scales_stay_exact(fix):
     nodes = [
         node("Resize", "x roi scales", "wide"),
         node("Shape", "wide", "shape"),
@@ -90,23 +93,23 @@ def test_shapes_and_scales_stay_exact(mend):
     ]
     weights = {"roi": np.float32([]), "scales": np.float32([1, 1, 1, 3]), **scalars(one=1)}
     feeds = {"x": normal(1, 1, 1, 683)}
-    _, mended = mend(build(nodes, feeds, weights), feeds)
-    assert set(weight_types(mended).values()) == {TensorProto.FLOAT}
-    assert len(casts(mended)) == 2 + 3
+    _, fixed = fix(build(nodes, feeds, weights), feeds)
+    assert set(weight_types(fixed).values()) == {TensorProto.FLOAT}
+    assert len(casts(fixed)) == 2 + 3
 
 
 def test_a_model_that_is_already_fp16_gets_float32_layers(tmp_path):
     nodes, weights, culprits = overflow("x", "y")
     feeds = {"x": normal(40).astype(np.float16)}
     model = typed(build(nodes, feeds, {name: np.float16(w) for name, w in weights.items()}))
-    found = diagnose(saved(model, tmp_path), feeds, fix=tmp_path / "mended.onnx")
+    found = diagnose(saved(model, tmp_path), feeds, fix=tmp_path / "fixed.onnx")
     assert found.keep_fp32 == culprits
-    onnx.checker.check_model(tmp_path / "mended.onnx", full_check=True)
-    (actual,) = ReferenceEvaluator(str(tmp_path / "mended.onnx")).run(None, feeds)
+    onnx.checker.check_model(tmp_path / "fixed.onnx", full_check=True)
+    (actual,) = ReferenceEvaluator(str(tmp_path / "fixed.onnx")).run(None, feeds)
     np.testing.assert_array_equal(actual, feeds["x"], strict=True)
 
 
-def test_layers_inside_control_flow_are_mended(mend):
+def test_layers_inside_control_flow_are_fixed(fix):
     def branch(nodes):
         result = helper.make_tensor_value_info(nodes[-1].output[0], TensorProto.FLOAT, [40])
         return helper.make_graph(nodes, "branch", [], [result])
@@ -119,9 +122,9 @@ def test_layers_inside_control_flow_are_mended(mend):
     nodes = [named("Add", "x x", "doubled"), named("If", "flag", "y", **branches)]
     feeds = {"x": normal(40), "flag": np.array(True)}
     model = build(nodes, feeds, weights)
-    found, mended = mend(model, feeds)
+    found, fixed = fix(model, feeds)
     assert found["keep_fp32"] == culprits
-    (other,) = session(mended, every_output=False).run(None, feeds | {"flag": np.array(False)})
+    (other,) = session(fixed, every_output=False).run(None, feeds | {"flag": np.array(False)})
     assert snr_db(-np.abs(2 * feeds["x"]), other) > 60
 
 
@@ -173,7 +176,7 @@ def test_nodes_out_of_order_are_sorted(tmp_path):
     assert snr_db(-np.abs(normal(40)), actual) > 60
 
 
-def test_local_functions_are_inlined(mend):
+def test_local_functions_are_inlined(fix):
     nodes = [
         node("Constant", "", "k", value_float=6e4),
         node("Mul", "a k", "b"),
@@ -184,15 +187,80 @@ def test_local_functions_are_inlined(mend):
         helper.make_function("own", "Scale", "a", "c", nodes, model.opset_import)
     )
     model.opset_import.add(domain="own", version=1)
-    found, _ = mend(model, {"x": normal(40)})
+    found, _ = fix(model, {"x": normal(40)})
     assert len(found["keep_fp32"]) == 2
 
 
 @pytest.mark.parametrize("target", ["arm", "opencl", "ascend310"])
-def test_a_weight_that_the_target_folds_away_is_still_kept_in_the_file(mend, target):
+def test_a_weight_that_the_target_folds_away_is_still_kept_in_the_file(fix, target):
     nodes = [named("Conv", "x w", "conv"), named("BatchNormalization", "conv g b b v", "y")]
     terms = {name: np.full(4, value, "f4") for name, value in {"g": 1, "b": 0, "v": 1e7}.items()}
     feeds = {"x": normal(1, 4, 5, 5)}
     model = build(nodes, feeds, {"w": 1000 * normal(4, 4, 1, 1), **terms})
-    found, _ = mend(model, feeds, target=target, precision="fp16")
+    found, _ = fix(model, feeds, target=target, precision="fp16")
     assert (found["verdict"], found["keep_fp32"], found["fix"]["keep_fp32"]) == ("ok", [], ["y"])
+
+
+@pytest.mark.parametrize("columns", [64, 63])
+@pytest.mark.parametrize("code", [TensorProto.INT4, TensorProto.UINT4])
+def test_external_weights_of_under_8_bits_stay_as_they_are(tmp_path, code, columns):
+    packed = np.random.default_rng(0).bytes((65 * columns - 1) // 2) + b"\x07"
+    nodes = [node("DequantizeLinear", "codes step", "w"), node("MatMul", "x w", "y")]
+    feeds = {"x": normal(2, 65)}
+    model = build(nodes, feeds, scalars(step=0.1), opset=21)
+    model.graph.initializer.append(helper.make_tensor("codes", code, (65, columns), packed, True))
+    expected = session(model, every_output=False).run(None, feeds)[0]
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    found = diagnose(tmp_path / "m.onnx", feeds, fix=tmp_path / "out.onnx").to_dict()
+    assert (tmp_path / "out.onnx.data").read_bytes() == packed
+    assert found["fix"]["verdict"] == "ok"
+    assert snr_db(expected, session(tmp_path / "out.onnx", False).run(None, feeds)[0]) > 60
+
+
+def test_a_model_over_2_gb(tmp_path):
+    """Most of its table is a hole in the file. The last row overflows, so it stays in float32."""
+    rows, last = 525_000, 1e5 * normal(1024)
+    with (tmp_path / "table").open("wb") as file:
+        file.seek((rows - 1) * last.nbytes)
+        file.write(last.tobytes())
+    feeds = {"x": ints(0, rows - 1)}
+    model = build([named("Gather", "w x", "y")], feeds)
+    table = model.graph.initializer.add(name="w", dims=(rows, 1024), data_type=TensorProto.FLOAT)
+    table.data_location = TensorProto.EXTERNAL
+    table.external_data.add(key="location", value="table")
+    try:
+        found = diagnose(saved(model, tmp_path), feeds, fix=tmp_path / "out.onnx")
+        assert (tmp_path / "out.onnx.data").stat().st_size > 2**31
+        (actual,) = onnxruntime.InferenceSession(tmp_path / "out.onnx").run(None, feeds)
+    finally:
+        (tmp_path / "out.onnx.data").unlink(missing_ok=True)
+    assert found.keep_fp32 == ["y"]
+    np.testing.assert_array_equal(actual, [0 * last, last])
+
+
+def test_a_paddle_model_whose_op_overflows_only_inside_itself(tmp_path):
+    """The device sums `norm`'s squares in one kernel. In ONNX they are a tensor, which rounds."""
+    x = 100 * normal(4, 64)
+    model = write_model(tmp_path, [op("norm", "X=x", "Out=y", axis=1)], {"x": x})
+    found = diagnose(model, {"x": x}, fix=tmp_path / "out.onnx").to_dict()
+    assert (found["keep_fp32"], found["fix"]["verdict"]) == ([], "ok")
+    assert found["fix"]["keep_fp32"]
+    (actual,) = ReferenceEvaluator(str(tmp_path / "out.onnx")).run(None, {"x": x})
+    assert snr_db(x / np.linalg.norm(x, axis=1, keepdims=True), actual) > 60
+
+
+def test_paddles_detector_agrees_with_its_onnx_twin(tmp_path):
+    feeds, path = real_inputs("det4"), tmp_path / "det.onnx"
+    found = diagnose(paddle_model("det4"), feeds, fix=path).to_dict()
+    assert (found["verdict"], found["fix"]["verdict"]) == ("degraded", "ok")
+    onnx.checker.check_model(path, full_check=True)
+    ours, twin = (session(model, every_output=False) for model in (path, real_model("det4")))
+    assert [(x.name, x.shape) for x in ours.get_inputs()] == [("x", [None, 3, None, None])]
+    assert [x.name for x in ours.get_outputs()] == [x.name for x in twin.get_outputs()]
+    for image in (feeds["x"], feeds["x"][..., :96, :128]):
+        assert snr_db(twin.run(None, {"x": image})[0], ours.run(None, {"x": image})[0]) > 35
+
+
+def test_a_paddle_model_with_sequence_ops_is_refused_before_any_work(cli):
+    result = cli("diagnose", paddle_model("gcn"), "--fix", "out.onnx")
+    result.assert_refused("no sequence ops", "keep list")

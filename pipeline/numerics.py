@@ -1,0 +1,98 @@
+"""The numeric policy: a format for each tensor of each layer, and each layer's accumulator."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, NamedTuple, Self, TypeAlias
+
+from tensortap.ops.formats.floats import BF16, FLOAT_FORMATS, FP16, FP32, FloatFormat
+from tensortap.ops.formats.grids import Grid
+from tensortap.ops.tensors import FLOAT32, DType
+from tensortap.pipeline.errors import UserError, listing
+
+Format: TypeAlias = FloatFormat | Grid
+Role: TypeAlias = Literal["inputs", "weights", "outputs"]
+
+_HALF_FORMATS = {form.dtype: form for form in (FP16, BF16)}
+_OVERFLOWS = ("inf", "saturate")
+
+
+class LayerNumerics(NamedTuple):
+    """None is the type that the model declares. `tensors` has any that differ from their role."""
+
+    inputs: Format | None = None
+    weights: Format | None = None
+    outputs: Format | None = None
+    accumulator: FloatFormat | None = None
+    tensors: tuple[tuple[str, Format], ...] = ()
+
+
+IN_FLOAT32 = LayerNumerics(FP32, FP32, FP32)
+
+
+@dataclass(frozen=True)
+class Numerics:
+    """An argument of a run, and never part of a plan. `layers` are those that differ.
+
+    `saturate` is the overflow of the half types that the model itself declares. With `local`, it
+    runs beside float32, which must come first, and each layer takes its inputs from there.
+    """
+
+    default: LayerNumerics = field(default_factory=LayerNumerics)
+    layers: Mapping[str, LayerNumerics] = field(default_factory=dict)
+    saturate: bool = False
+    local: bool = False
+
+    @classmethod
+    def named(cls, precision: str, overflow: str = "inf", keep: Iterable[str] = ()) -> Self:
+        """As the flags give it: one float format, and the layers that are kept in float32."""
+        if precision not in (names := [form.name for form in FLOAT_FORMATS]):
+            raise UserError(f"There is no precision {precision!r}. Choose from {listing(names)}.")
+        if overflow not in _OVERFLOWS:
+            raise UserError(
+                f"There is no overflow {overflow!r}. Choose from {listing(_OVERFLOWS)}."
+            )
+        saturate = overflow == "saturate"
+        form = None if precision == FP32.name else FloatFormat(precision, saturate)
+        return cls(LayerNumerics(form, form, form), saturate=saturate).keeping(keep)
+
+    def keeping(self, layers: Iterable[str]) -> Self:
+        """With these layers in float32 as well."""
+        return replace(self, layers={**self.layers, **dict.fromkeys(layers, IN_FLOAT32)})
+
+    @cached_property
+    def kept(self) -> frozenset[str]:
+        return frozenset(name for name, layer in self.layers.items() if layer == IN_FLOAT32)
+
+    @property
+    def precision(self) -> str:
+        form = self.default.outputs
+        return form.name if isinstance(form, FloatFormat) else FP32.name
+
+    @property
+    def overflow(self) -> str:
+        return "saturate" if self.saturate else "inf"
+
+    def of(self, layer: str) -> LayerNumerics:
+        return self.layers.get(layer, self.default)
+
+    def format(self, layer: str, role: Role, tensor: str, declared: DType) -> Format | None:
+        """What the layer rounds a tensor to, if anything.
+
+        One that the model declares as half stays in that type rather than in another half type.
+        """
+        chosen = self.of(layer)
+        form: Format | None = getattr(chosen, role)
+        if chosen.tensors:
+            form = dict(chosen.tensors).get(tensor, form)
+        if form == FP32:
+            return None
+        if declared == FLOAT32:
+            return form
+        if declared not in _HALF_FORMATS:
+            return None
+        return (
+            form
+            if isinstance(form, Grid)
+            else _HALF_FORMATS[declared]._replace(saturate=self.saturate)
+        )
