@@ -16,8 +16,8 @@ from numpy.typing import DTypeLike
 from tensortap.ops.tensors import Array, Shape
 
 _ALIGNMENT = 64
-_MOST_IDLE = 6  # buffers of one size
-_MOST_IDLE_BYTES = 64 << 20  # likewise
+_MAX_IDLE = 6  # buffers of one size
+_MAX_IDLE_BYTES = 64 << 20  # likewise
 _idle: dict[int, list[memoryview]] = {1 << power: [] for power in range(16, 27)}
 _lent: dict[int, tuple[weakref.ref[Array], memoryview]] = {}
 atexit.register(_lent.clear)  # no callback may run while this module is torn down
@@ -80,5 +80,5 @@ def _recycle(watch: weakref.ref[Array]) -> None:
     # This runs at any point of any thread, so it takes no lock, and the bounds are approximate.
     _, memory = _lent.pop(id(watch))
     idle = _idle[memory.nbytes]
-    if len(idle) < min(_MOST_IDLE, _MOST_IDLE_BYTES // memory.nbytes):
+    if len(idle) < min(_MAX_IDLE, _MAX_IDLE_BYTES // memory.nbytes):
         idle.append(memory)

@@ -1,13 +1,14 @@
-"""Finds the kernel for an operator, among all the families in `kernels/`."""
+"""Finds the kernel for an operator, among all the families that register one."""
 
 import importlib
 import pkgutil
 
-from tensortap.ops import kernels
-from tensortap.ops.registry import KERNELS, Kernel
+from tensortap.ops import kernels, layouts, vision
+from tensortap.ops.kernels.registry import KERNELS, Kernel
 
-for _family in pkgutil.iter_modules(kernels.__path__, f"{kernels.__name__}."):
-    importlib.import_module(_family.name)
+for _package in (kernels, layouts, vision):
+    for _family in pkgutil.iter_modules(_package.__path__, f"{_package.__name__}."):
+        importlib.import_module(_family.name)
 
 
 def find_kernel(domain: str, name: str, opset: int) -> Kernel | None:

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable
 
-_MOST_LISTED = 8
+_MAX_LISTED = 8
 # What NumPy, onnx.reference and our kernels raise for values that an operator cannot take.
 KERNEL_ERRORS = (ArithmeticError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
 
@@ -24,8 +24,8 @@ def layer_failed(layer: str, error: Exception) -> UserError:
 
 
 def listing(names: Collection[str]) -> str:
-    shown = ", ".join(repr(name) for name, _ in zip(names, range(_MOST_LISTED), strict=False))
-    hidden = len(names) - _MOST_LISTED
+    shown = ", ".join(repr(name) for name, _ in zip(names, range(_MAX_LISTED), strict=False))
+    hidden = len(names) - _MAX_LISTED
     return f"{shown} and {hidden} more" if hidden > 0 else shown or "none"
 
 

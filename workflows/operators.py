@@ -8,15 +8,15 @@ from typing import Any
 
 import onnx
 
-from tensortap.ops.registry import KERNELS
-from tensortap.pipeline import flow
-from tensortap.pipeline.binding import bind
-from tensortap.pipeline.fallback import reference_runs
+from tensortap.ops.kernels.registry import KERNELS
+from tensortap.pipeline.dispatch.binding import bind
+from tensortap.pipeline.dispatch.fallback import reference_runs
+from tensortap.pipeline.dispatch.plugins import load_installed_plugins
 from tensortap.pipeline.frontends.load import load_model
 from tensortap.pipeline.frontends.paddle.builder import TRANSLATIONS
-from tensortap.pipeline.graph import Graph, Node
-from tensortap.pipeline.onnx_nodes import schema_of
-from tensortap.pipeline.plugins import load_installed_plugins
+from tensortap.pipeline.ir import flow
+from tensortap.pipeline.ir.graph import Graph, Node
+from tensortap.pipeline.ir.onnx_nodes import schema_of
 
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 _ONNX, _PADDLE = "ai.onnx", "paddle"

@@ -3,8 +3,8 @@
 import os
 from typing import TYPE_CHECKING
 
+from tensortap.pipeline.engine.executors import Executor, Threads
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.executors import Executor, Threads
 from tensortap.workflows.preload import warm_workers
 
 if TYPE_CHECKING:
@@ -42,8 +42,8 @@ def open_executor(
     cluster = None
     if existing or workers or dashboard:
         # `distributed` takes most of a second to import.
-        from tensortap.pipeline.cluster import Cluster
-        from tensortap.pipeline.connections import cluster_at, local_cluster
+        from tensortap.pipeline.engine.cluster import Cluster
+        from tensortap.pipeline.engine.connections import cluster_at, local_cluster
 
         if client is not None:
             executor = cluster = Cluster(client)

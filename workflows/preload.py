@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensortap.ops.kernels.vision import VISION_OPS
 from tensortap.ops.tensors import TensorType
+from tensortap.ops.vision.operators import VISION_OPS
+from tensortap.pipeline.engine.executors import Executor, Threads
+from tensortap.pipeline.engine.trials import Trial
 from tensortap.pipeline.errors import did_you_mean
-from tensortap.pipeline.executors import Executor, Threads
-from tensortap.pipeline.trials import Trial
-from tensortap.workflows.readers.preload import parse_entry, read_operations
+from tensortap.workflows.formats.preload import parse_entry, read_operations
 
 _log = logging.getLogger(__name__)
 _WARM_RUNS = 3
@@ -72,8 +72,8 @@ def warm_workers(file: str | os.PathLike[str], executor: Executor) -> None:
             trial.run()
     else:
         # `distributed` takes most of a second to import.
-        from tensortap.pipeline.cluster import Cluster
-        from tensortap.pipeline.warming import Warming
+        from tensortap.pipeline.engine.cluster import Cluster
+        from tensortap.pipeline.engine.warming import Warming
 
         assert isinstance(executor, Cluster), "there is no third kind of executor"
         executor.client.register_plugin(Warming(trials))

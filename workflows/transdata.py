@@ -7,23 +7,23 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from tensortap.ops.tensors import Array
+from tensortap.pipeline.analysis.transdata.profiled import Predictions, summarise_profile
+from tensortap.pipeline.analysis.transdata.summary import TransDataSummary, added
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.passes.stages import Parallelism
-from tensortap.pipeline.store import (
+from tensortap.pipeline.planner.stages import Parallelism
+from tensortap.pipeline.store.reader import (
     FORMAT_VERSION,
     is_store,
     read_kind,
     read_summary,
     store_location,
 )
-from tensortap.pipeline.store_writer import check_writable, write_summary
-from tensortap.pipeline.transdata.profiled import Predictions, summarise_profile
-from tensortap.pipeline.transdata.summary import TransDataSummary, added
-from tensortap.workflows.inputs import ImageOptions, Inputs, given_arrays
-from tensortap.workflows.model import Model
-from tensortap.workflows.profile import Profiler
-from tensortap.workflows.readers.msprof.folder import find_exports
-from tensortap.workflows.readers.msprof.load import read_profile
+from tensortap.pipeline.store.writer import check_writable, write_summary
+from tensortap.workflows.formats.msprof.folder import find_exports
+from tensortap.workflows.formats.msprof.load import read_profile
+from tensortap.workflows.inputs.given import ImageOptions, Inputs, given_arrays
+from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.profile.profiler import Profiler
 
 _log = logging.getLogger(__name__)
 _DEFAULT_TARGET = "ascend310"

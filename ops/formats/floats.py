@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 
 from tensortap.ops.blocks import Block
-from tensortap.ops.compiled import compiled
-from tensortap.ops.loops.scalars import to_bf16, to_fp16
+from tensortap.ops.jit.compiled import compiled
+from tensortap.ops.jit.scalars import to_bf16, to_fp16
 from tensortap.ops.tensors import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 
 _DTYPES = {"fp32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16}

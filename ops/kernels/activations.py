@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from tensortap.ops.assembly import on_machine
 from tensortap.ops.buffers import copy
-from tensortap.ops.formulas import output_for
 from tensortap.ops.kernels.elementwise import apply
-from tensortap.ops.registry import op
-from tensortap.ops.rules import elementwise
-from tensortap.ops.strips import Opcode
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import elementwise
+from tensortap.ops.pointwise.assembly import on_machine
+from tensortap.ops.pointwise.formulas import output_for
+from tensortap.ops.pointwise.strips import Opcode
 from tensortap.ops.tensors import FLOAT32, Array
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import copy, empty
 from tensortap.ops.kernels.indexing import concat
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, broadcast, leading
 from tensortap.ops.kernels.softmax import softmax
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, broadcast, leading
 from tensortap.ops.tensors import Array, DType, TensorType
 
 

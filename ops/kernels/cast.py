@@ -5,8 +5,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import contiguous
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, elementwise
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, elementwise
 from tensortap.ops.tensors import Array, DType, TensorType, compute_dtype
 
 _SATURATING = frozenset(

@@ -11,21 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortap.ops import windows
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import contiguous, empty
-from tensortap.ops.dense import convolve_dense
-from tensortap.ops.depthwise import convolve_planes
+from tensortap.ops.conv import windows
+from tensortap.ops.conv.dense import convolve_dense
+from tensortap.ops.conv.depthwise import convolve_planes
+from tensortap.ops.conv.patches import scatter_product
+from tensortap.ops.conv.windows import Ints, Window
 from tensortap.ops.formats.accumulators import accumulate
 from tensortap.ops.formats.floats import FloatFormat
-from tensortap.ops.patches import scatter_product
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, channels, leading
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, channels, leading
 from tensortap.ops.tensors import Array, Shape, TensorType
-from tensortap.ops.windows import Ints, Window
 
-_MOST_DEPTHWISE_FILTERS = 4  # on one input channel; with more, a matrix product is quicker
-_FEWEST_POSITIONS, _SMALL_IMAGE, _FEW_INPUTS = 32, 64, 256
+_MAX_DEPTHWISE_FILTERS = 4  # on one input channel; with more, a matrix product is quicker
+_MIN_POSITIONS, _SMALL_IMAGE, _FEW_INPUTS = 32, 64, 256
 _Grouping = int | tuple[int, ...]  # the number of groups, or the rule's table, flattened
 
 
@@ -128,7 +128,7 @@ def _arrange(
     if x[1] != len(spans) * w[1] or counts.sum() != w[0]:
         raise ValueError(_mismatch(x, w, len(spans)))
     shape, volume = (x[0], w[0], *(axis.positions for axis in window)), windows.as_volume(window)
-    if w[1] == 1 and counts.max() <= _MOST_DEPTHWISE_FILTERS:
+    if w[1] == 1 and counts.max() <= _MAX_DEPTHWISE_FILTERS:
         return _Arrangement(shape, volume, (), np.repeat(np.arange(len(counts)), counts))
     groups = tuple(_groups(spans, w[1]))
     if all(axis.is_pointwise for axis in window):
@@ -141,7 +141,7 @@ def _arrange(
 
 def _suits_blas(filters: int, inputs: int, positions: int) -> bool:
     """BLAS copies the filters and clears the output. Our loops copy only the image."""
-    if positions < _FEWEST_POSITIONS or not inputs:
+    if positions < _MIN_POSITIONS or not inputs:
         return True
     return inputs > _FEW_INPUTS and filters <= inputs and positions > _SMALL_IMAGE
 

@@ -7,8 +7,8 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import copy
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs
 from tensortap.ops.tensors import Array, TensorType, integers
 
 

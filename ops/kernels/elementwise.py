@@ -5,9 +5,9 @@ import functools
 import numpy as np
 
 from tensortap.ops.buffers import copy
-from tensortap.ops.formulas import OPCODES, output_for
-from tensortap.ops.registry import op
-from tensortap.ops.rules import elementwise
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import elementwise
+from tensortap.ops.pointwise.formulas import OPCODES, output_for
 from tensortap.ops.tensors import Array, DType
 
 _UNARY = {

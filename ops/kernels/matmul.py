@@ -9,8 +9,8 @@ from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
 from tensortap.ops.formats.accumulators import accumulate
 from tensortap.ops.formats.floats import FloatFormat
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, broadcast
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, broadcast
 from tensortap.ops.tensors import Array, TensorType
 
 

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from tensortap.ops import windows
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
-from tensortap.ops.compiled import compiled_sum, readonly
+from tensortap.ops.conv import windows
+from tensortap.ops.jit.compiled import compiled_sum, readonly
 from tensortap.ops.kernels.elementwise import apply
 from tensortap.ops.kernels.pool import pool_window
-from tensortap.ops.registry import Attributes, op
-from tensortap.ops.rules import Needs, broadcast, lanes, same_type
+from tensortap.ops.kernels.registry import Attributes, op
+from tensortap.ops.kernels.rules import Needs, broadcast, lanes, same_type
 from tensortap.ops.tensors import Array, TensorType
 
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensortap.ops import windows
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, per_plane
+from tensortap.ops.conv import windows
+from tensortap.ops.conv.windows import Axis, Ints, Window
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, per_plane
 from tensortap.ops.tensors import Array, TensorType
-from tensortap.ops.windows import Axis, Ints, Window
 
 
 def pool_window(ufunc: np.ufunc, identity: float, x: Array, window: Window) -> Array:

@@ -14,14 +14,14 @@ from onnx import helper
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import copy
+from tensortap.ops.conv.windows import Ints
 from tensortap.ops.kernels.cast import convert, is_narrow
 from tensortap.ops.kernels.conv import conv, conv_blocks
 from tensortap.ops.kernels.elementwise import apply
 from tensortap.ops.kernels.matmul import matmul, matmul_blocks
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, broadcast
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, broadcast
 from tensortap.ops.tensors import FLOAT32, Array, DType, TensorType
-from tensortap.ops.windows import Ints
 
 Term = TensorType | Array | None
 _UINT8: DType = np.dtype(np.uint8)

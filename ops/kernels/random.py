@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensortap.ops.blocks import Block
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs
 from tensortap.ops.tensors import Array, TensorType
 
 

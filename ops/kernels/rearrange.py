@@ -4,10 +4,10 @@ import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, lanes
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, lanes
+from tensortap.ops.kernels.tiles import copy_in_tiles
 from tensortap.ops.tensors import Array, TensorType, integers
-from tensortap.ops.tiles import copy_in_tiles
 
 
 def _pad_widths(ndim: int, pads: Array, axes: Array | None) -> Array:

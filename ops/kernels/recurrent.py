@@ -7,7 +7,7 @@ import numpy as np
 
 from tensortap.ops.kernels import activations
 from tensortap.ops.kernels.matmul import matmul
-from tensortap.ops.registry import op
+from tensortap.ops.kernels.registry import op
 from tensortap.ops.tensors import Array
 
 Activation = Callable[[Array], Array]

@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, lanes
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, lanes
 from tensortap.ops.tensors import Array, DType, TensorType, integers
 
 Axes = tuple[int, ...]

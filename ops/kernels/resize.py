@@ -10,10 +10,10 @@ from onnx import numpy_helper
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
-from tensortap.ops.registry import Attributes, op
-from tensortap.ops.rules import Needs, lanes
+from tensortap.ops.conv.windows import Ints
+from tensortap.ops.kernels.registry import Attributes, op
+from tensortap.ops.kernels.rules import Needs, lanes
 from tensortap.ops.tensors import FLOAT32, Array, Shape, TensorType, integers
-from tensortap.ops.windows import Ints
 
 _CROP = "tf_crop_and_resize"
 

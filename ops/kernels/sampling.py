@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tensortap.ops.blocks import Block
+from tensortap.ops.kernels.registry import Attributes, op
 from tensortap.ops.kernels.resize import cubic_filter, linear_filter
-from tensortap.ops.registry import Attributes, op
-from tensortap.ops.rules import Needs, leading
+from tensortap.ops.kernels.rules import Needs, leading
 from tensortap.ops.tensors import Array, TensorType
 
 _FILTERS = {"cubic": (cubic_filter, range(-1, 3)), "linear": (linear_filter, range(2))}

@@ -4,8 +4,8 @@ import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import copy
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, leading
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, leading
 from tensortap.ops.tensors import Array, TensorType
 
 Index = tuple[Array, ...]

@@ -3,8 +3,8 @@
 import numpy as np
 
 from tensortap.ops.blocks import Block
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, lanes
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, lanes
 from tensortap.ops.tensors import Array, TensorType
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensortap.ops.registry import op
+from tensortap.ops.kernels.registry import op
 from tensortap.ops.tensors import Array, DType, TensorType
 
 DOMAIN = "tensortap.sequence"

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tensortap.ops.blocks import Block
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, broadcast, elementwise
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, broadcast, elementwise
 from tensortap.ops.tensors import Array, TensorType, integers
 
 

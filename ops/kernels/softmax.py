@@ -8,11 +8,11 @@ import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
-from tensortap.ops.compiled import compiled_sum, inlined, readonly
+from tensortap.ops.jit.compiled import compiled_sum, inlined, readonly
+from tensortap.ops.jit.scalars import exp_of_negative
 from tensortap.ops.kernels.elementwise import apply
-from tensortap.ops.loops.scalars import exp_of_negative
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs, lanes
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs, lanes
 from tensortap.ops.tensors import FLOAT32, Array, TensorType
 
 _VALUES_IN_CACHE = 4096

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensortap.ops.blocks import Block
-from tensortap.ops.registry import op
-from tensortap.ops.rules import Needs
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import Needs
+from tensortap.ops.kernels.tiles import copy_in_tiles
 from tensortap.ops.tensors import Array, TensorType
-from tensortap.ops.tiles import copy_in_tiles
 
 
 def _transpose_blocks(block: Block, x: TensorType, *, perm: Sequence[int] | None = None) -> Needs:

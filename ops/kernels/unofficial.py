@@ -9,8 +9,8 @@ import numpy as np
 
 from tensortap.ops.kernels.activations import softplus
 from tensortap.ops.kernels.norm import rms_norm, trailing_blocks
-from tensortap.ops.registry import op
-from tensortap.ops.rules import elementwise, same_type
+from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import elementwise, same_type
 from tensortap.ops.tensors import Array
 
 op("SimplifiedLayerNormalization", blocks=trailing_blocks, types=same_type)(rms_norm)

@@ -11,8 +11,8 @@ from tensortap.ops.buffers import empty
 from tensortap.ops.layouts.registry import Layout, register
 from tensortap.ops.tensors import Array, Shape, TensorType
 
-MOST_AXES = 4
-MOST_FOLDED_AXES = 2
+MAX_AXES = 4
+MAX_FOLDED_AXES = 2
 _LANES = 4
 
 
@@ -54,13 +54,13 @@ def unpack_folder(image: Array, shape: Shape) -> Array:
 
 
 def _folded(shape: Shape) -> Shape:
-    return (*shape, 1, 1) if len(shape) <= MOST_FOLDED_AXES else shape
+    return (*shape, 1, 1) if len(shape) <= MAX_FOLDED_AXES else shape
 
 
 def _as_nchw(shape: Shape) -> Shape:
-    if len(shape) > MOST_AXES:
-        raise ValueError(f"an image holds up to {MOST_AXES} axes, not {len(shape)}")
-    return (1,) * (MOST_AXES - len(shape)) + shape
+    if len(shape) > MAX_AXES:
+        raise ValueError(f"an image holds up to {MAX_AXES} axes, not {len(shape)}")
+    return (1,) * (MAX_AXES - len(shape)) + shape
 
 
 def _lanes(image: Array, nchw: Shape) -> Array:

@@ -11,11 +11,11 @@ import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.kernels.indexing import concat
+from tensortap.ops.kernels.registry import KERNELS
+from tensortap.ops.kernels.rules import Needs
+from tensortap.ops.kernels.tiles import copy_in_tiles
 from tensortap.ops.kernels.transpose import transpose as permute
-from tensortap.ops.registry import KERNELS
-from tensortap.ops.rules import Needs
 from tensortap.ops.tensors import Array, Shape, TensorType
-from tensortap.ops.tiles import copy_in_tiles
 from tensortap.ops.vision.pixels import real, saturated
 
 Angle = Literal[90, 180, 270]

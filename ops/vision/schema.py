@@ -8,8 +8,8 @@ from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 
-from tensortap.ops.registry import OUTPUT_COUNT
-from tensortap.ops.rules import Rule, elementwise
+from tensortap.ops.kernels.registry import OUTPUT_COUNT
+from tensortap.ops.kernels.rules import Rule, elementwise
 from tensortap.ops.tensors import FLOAT16, FLOAT32, Array, DType, Shape, TensorType
 
 UINT8: DType = np.dtype(np.uint8)

@@ -8,12 +8,12 @@ import onnx
 from onnx import helper
 
 from tensortap.ops.tensors import FLOAT32, DType, compute_dtype, is_float
-from tensortap.pipeline.binding import bind_graph
-from tensortap.pipeline.graph import Graph, Layer, Node
-from tensortap.pipeline.numerics import Format, Numerics, Role
-from tensortap.pipeline.onnx_nodes import schema_of
-from tensortap.pipeline.passes.rounding import RoundingSites
-from tensortap.pipeline.passes.shapes import infer_facts
+from tensortap.pipeline.dispatch.binding import bind_graph
+from tensortap.pipeline.ir.graph import Graph, Layer, Node
+from tensortap.pipeline.ir.onnx_nodes import schema_of
+from tensortap.pipeline.numerics.policy import Format, Numerics, Role
+from tensortap.pipeline.planner.rounding import RoundingSites
+from tensortap.pipeline.planner.shapes import infer_facts
 
 
 class Operand(NamedTuple):

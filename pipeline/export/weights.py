@@ -11,8 +11,8 @@ from tensortap.ops.buffers import copy
 from tensortap.ops.formats.grids import Grid
 from tensortap.ops.kernels.cast import is_narrow
 from tensortap.ops.tensors import FLOAT32, Array
-from tensortap.pipeline.numerics import Format
-from tensortap.pipeline.sources import SMALL_VALUES, Source, slabs
+from tensortap.pipeline.ir.sources import SMALL_VALUES, Source, slabs
+from tensortap.pipeline.numerics.policy import Format
 
 _PAGE_BYTES = 4096  # runtimes map a weight into memory where it starts on a page
 

@@ -17,16 +17,17 @@ from onnx import helper
 
 from tensortap.ops.formats.floats import FLOAT_FORMATS
 from tensortap.ops.formats.grids import Grid
-from tensortap.ops.kernels import convert, sequence
+from tensortap.ops.kernels import sequence
+from tensortap.ops.layouts import convert
 from tensortap.ops.tensors import FLOAT32, DType
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.export.signatures import Operand, Signatures
 from tensortap.pipeline.export.weights import initializer
-from tensortap.pipeline.flow import BODY_NAMES, ENTER, FLOW, Body, bodies_of, scopes
-from tensortap.pipeline.graph import Graph, Layer, Node
-from tensortap.pipeline.numerics import Format, Numerics
-from tensortap.pipeline.onnx_nodes import schema_of, to_proto
-from tensortap.pipeline.sources import MemorySource, Source
+from tensortap.pipeline.ir.flow import BODY_NAMES, ENTER, FLOW, Body, bodies_of, scopes
+from tensortap.pipeline.ir.graph import Graph, Layer, Node
+from tensortap.pipeline.ir.onnx_nodes import schema_of, to_proto
+from tensortap.pipeline.ir.sources import MemorySource, Source
+from tensortap.pipeline.numerics.policy import Format, Numerics
 
 _MAX_INLINE_BYTES = 1 << 30  # a weight may be stored twice, and protobuf ends at 2 GiB
 _MIN_IR_VERSION = 4  # the first in which a weight need not be an input

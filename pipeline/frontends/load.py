@@ -5,9 +5,9 @@ from pathlib import Path
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.frontends.examples import EXAMPLES
 from tensortap.pipeline.frontends.hub import HUB_PREFIX, download
-from tensortap.pipeline.frontends.onnx import from_proto, load_onnx
+from tensortap.pipeline.frontends.onnx.load import from_proto, load_onnx
 from tensortap.pipeline.frontends.paddle.files import find_program
-from tensortap.pipeline.graph import Graph
+from tensortap.pipeline.ir.graph import Graph
 
 _WHAT_TO_GIVE = "Give the path of an .onnx file, or of a Paddle model's file or folder."
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from tensortap.ops.kernels.convert import DOMAIN
-from tensortap.pipeline.graph import Conversion, Graph, Layer, Node
+from tensortap.ops.layouts.convert import DOMAIN
+from tensortap.pipeline.ir.graph import Conversion, Graph, Layer, Node
 
 # The layers through which a tensor reaches a layer, or leaves the model where that is None.
 Route: TypeAlias = Callable[[str, Layer | None], Sequence[Layer]]

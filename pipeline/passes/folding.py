@@ -11,11 +11,11 @@ import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.tensors import Array, TensorType, compute_dtype
-from tensortap.pipeline.binding import bind_graph
-from tensortap.pipeline.graph import Graph, Layer, Node
+from tensortap.pipeline.dispatch.binding import bind_graph
+from tensortap.pipeline.errors import KERNEL_ERRORS
+from tensortap.pipeline.ir.graph import Graph, Layer, Node
+from tensortap.pipeline.ir.sources import MemorySource, Recipe, Source, read_whole
 from tensortap.pipeline.passes.fusion import Fused, Pair
-from tensortap.pipeline.passes.shapes import infer_facts
-from tensortap.pipeline.sources import MemorySource, Recipe, Source, read_whole
 
 _VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 
@@ -31,14 +31,20 @@ def fold_weight_views(graph: Graph, spared: Collection[Layer] = ()) -> Graph:
             constant |= layer.written
         else:
             kept.append(layer)
-    part = Graph((), (), tuple(views), graph.weights).pruned()
-    facts, weights = infer_facts(part, bind_graph(part), {}), dict(graph.weights)
-    for _, node in part.nodes():
-        source, name = weights[node.inputs[0]], node.outputs[0]
-        if name not in facts.shapes or facts.type_of(name).size != source.type.size:
+    weights = dict(graph.weights)
+    for node, binding in bind_graph(Graph((), (), tuple(views), weights)).items():
+        source = weights[node.inputs[0]]
+        settings = (
+            read_whole(weights[x]) if isinstance(x, str) else x for x in binding.arguments[1:]
+        )
+        try:
+            shape = binding.function(np.broadcast_to(False, source.type.shape), *settings).shape
+        except KERNEL_ERRORS:
             return graph  # a faulty view, which is reported when it runs
-        same = facts.type_of(name) == source.type
-        weights[name] = source if same else Recipe(_reshaped, (source,), facts.type_of(name))
+        kind = TensorType(shape, source.type.dtype)
+        weights[node.outputs[0]] = (
+            source if kind == source.type else Recipe(_reshaped, (source,), kind)
+        )
     return replace(graph, layers=tuple(kept), weights=weights).pruned()
 
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
-from tensortap.pipeline.graph import Graph, Layer
-from tensortap.pipeline.sources import Source
+from tensortap.pipeline.ir.graph import Graph, Layer
+from tensortap.pipeline.ir.sources import Source
 
 
 class Pair(NamedTuple):

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from tensortap.pipeline.flow import scopes
-from tensortap.pipeline.graph import Graph, Layer
+from tensortap.pipeline.ir.flow import scopes
+from tensortap.pipeline.ir.graph import Graph, Layer
 from tensortap.pipeline.passes.fusion import Fused, Pair
 
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tensortap.pipeline.flow import scopes
-from tensortap.pipeline.graph import Graph, Layer
+from tensortap.pipeline.ir.flow import scopes
+from tensortap.pipeline.ir.graph import Graph, Layer
 
 
 def depth_first(graph: Graph, ranks: Mapping[str, int], outputs_rank: int) -> Graph:

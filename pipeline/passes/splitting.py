@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from tensortap.pipeline.graph import Graph, Layer
-from tensortap.pipeline.sources import AttributeValue, MemorySource
+from tensortap.pipeline.ir.graph import Graph, Layer
+from tensortap.pipeline.ir.sources import AttributeValue, MemorySource
 
 
 def split_layers(graph: Graph) -> Graph:

@@ -1,16 +1,23 @@
 """What sets one device apart from another."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tensortap.pipeline.graph import Graph
-from tensortap.pipeline.passes.memory import Pooling, one_pool
-from tensortap.pipeline.passes.shapes import Facts
+from tensortap.pipeline.ir.facts import Facts
+from tensortap.pipeline.ir.graph import Graph
 
 Rewrite: TypeAlias = Callable[[Graph], Graph]
 # Takes the name of a precision too. It may add layers, but keeps the names of those that it gets.
 Placer: TypeAlias = Callable[[Graph, Facts, str], Graph]
+# Gives the tensors that may share a buffer, each with the memory that it is in.
+Pooling: TypeAlias = Callable[[Graph], Mapping[str, str]]
+
+
+def one_pool(graph: Graph) -> dict[str, str]:
+    """Every tensor that is written may share, except the model's outputs."""
+    written = (name for layer in graph.layers for name in layer.outputs if name in layer.written)
+    return {name: "host" for name in written if name not in graph.outputs}
 
 
 @dataclass(frozen=True, slots=True)

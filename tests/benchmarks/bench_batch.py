@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 import tensortap
-from tensortap.pipeline.connections import local_cluster
+from tensortap.pipeline.engine.connections import local_cluster
 from tests.benchmarks.harness import THREADS, interleaved, print_table
 from tests.support.commands import peak_bytes
 from tests.support.outside import real_model

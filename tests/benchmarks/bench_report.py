@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from tensortap import Profiler
-from tensortap.workflows.report.publish import report
+from tensortap.workflows.output.html.publish import report
 from tests.benchmarks.harness import interleaved, print_table
 from tests.support.batches import eventually
 from tests.support.models import build, node, normal, saved

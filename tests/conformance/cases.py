@@ -11,7 +11,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from tensortap.pipeline.errors import UserError
-from tensortap.workflows.backend import Backend
+from tensortap.workflows.profile.backend import Backend
 
 # The cases feed even their axes and shapes, which keeps most block rules from being used.
 # So the last way turns every input but the first into a weight, as real models have them.

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tensortap.pipeline.errors import UserError
-from tensortap.workflows.backend import Backend
+from tensortap.workflows.profile.backend import Backend
 from tests.conformance.cases import WAYS, node_cases, run_case
 from tests.conformance.known_failures import KNOWN_FAILURES
 from tests.support.models import build, node, normal

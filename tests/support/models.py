@@ -9,14 +9,14 @@ import onnx
 from onnx import helper, numpy_helper
 
 from tensortap.ops.tensors import TensorType
-from tensortap.pipeline.binding import bind_graph
-from tensortap.pipeline.block_values import gather
-from tensortap.pipeline.execution import execute
-from tensortap.pipeline.executors import Threads
-from tensortap.pipeline.frontends.onnx import from_proto
-from tensortap.pipeline.numerics import Numerics
-from tensortap.pipeline.passes.stages import Parallelism
-from tensortap.pipeline.plan import make_plan
+from tensortap.pipeline.dispatch.binding import bind_graph
+from tensortap.pipeline.engine.execution import execute
+from tensortap.pipeline.engine.executors import Threads
+from tensortap.pipeline.frontends.onnx.load import from_proto
+from tensortap.pipeline.numerics.policy import Numerics
+from tensortap.pipeline.planner.plan import make_plan
+from tensortap.pipeline.planner.stages import Parallelism
+from tensortap.pipeline.runtime.block_values import gather
 
 
 def normal(*shape, seed=0):

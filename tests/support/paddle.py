@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from tensortap.ops.tensors import TensorType
-from tensortap.pipeline.binding import bind_graph
+from tensortap.pipeline.dispatch.binding import bind_graph
 from tensortap.pipeline.frontends.load import load_model
 from tensortap.pipeline.frontends.paddle.schema import VALUE_FIELDS, ProgramMessage, TensorMessage
-from tensortap.pipeline.passes.stages import Parallelism
-from tensortap.pipeline.plan import make_plan
+from tensortap.pipeline.planner.plan import make_plan
+from tensortap.pipeline.planner.stages import Parallelism
 
-RECORDED = Path(__file__).parents[1] / "paddle" / "recorded"
+RECORDED = Path(__file__).parents[1] / "pipeline" / "frontends" / "paddle" / "recorded"
 _DTYPE_CODES = {"int32": 2, "int64": 3, "float16": 4, "float32": 5}
 _FIELDS = {bool: "bool", int: "int", float: "float", str: "string"}
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tensortap import UserError
-from tensortap.pipeline.executors import Threads
-from tensortap.pipeline.trials import Trial
+from tensortap.pipeline.engine.executors import Threads
+from tensortap.pipeline.engine.trials import Trial
 from tensortap.workflows.placement import open_executor
 from tensortap.workflows.preload import preload, warm_workers
 from tests.support.mutations import mutations
@@ -176,7 +176,7 @@ def test_threads_warm_this_process(cli, monkeypatch, caplog):
 
 def test_every_worker_is_warmed_late_joiners_too(cli):
     def compiled_loops():
-        from tensortap.ops import tiles
+        from tensortap.ops.kernels import tiles
 
         return len(tiles._transpose_planes.signatures)
 

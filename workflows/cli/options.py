@@ -122,7 +122,7 @@ MemoryLimit = Annotated[
 
 def _load_plugins(modules: list[str] | None) -> list[str] | None:
     for module in modules or ():
-        from tensortap.pipeline.plugins import load_plugin
+        from tensortap.pipeline.dispatch.plugins import load_plugin
 
         load_plugin(module)
     return modules

@@ -6,12 +6,12 @@ import shutil
 import sys
 from typing import TYPE_CHECKING, Any, TextIO
 
-from tensortap.workflows.render.text import as_json, printable
+from tensortap.workflows.output.text.text import as_json, printable
 
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from tensortap.pipeline.summary import Summary
+    from tensortap.pipeline.analysis.profile.summary import Summary
     from tensortap.workflows.transdata import TransData
 
 _WIDTH_OF_A_FILE = 120
@@ -36,10 +36,10 @@ def print_text(text: "str | Text") -> None:
 
 
 def print_summary(summary: "Summary", form: str, json: bool) -> None:
-    from tensortap.workflows.render.csv import csv_table
-    from tensortap.workflows.render.lite import lite_table
-    from tensortap.workflows.render.table import summary_table
-    from tensortap.workflows.render.transdata import transdata_text
+    from tensortap.workflows.output.text.csv import csv_table
+    from tensortap.workflows.output.text.lite import lite_table
+    from tensortap.workflows.output.text.table import summary_table
+    from tensortap.workflows.output.text.transdata import transdata_text
 
     if json:
         print_json(summary.to_dict())
@@ -52,7 +52,7 @@ def print_summary(summary: "Summary", form: str, json: bool) -> None:
 
 
 def print_transdata(result: "TransData", json: bool) -> None:
-    from tensortap.workflows.render.transdata import transdata_text
+    from tensortap.workflows.output.text.transdata import transdata_text
 
     if json:
         print_json(result.to_dict())
@@ -61,7 +61,7 @@ def print_transdata(result: "TransData", json: bool) -> None:
 
 
 def print_batch(summary: dict[str, Any], json: bool) -> None:
-    from tensortap.workflows.render.batch import batch_table
+    from tensortap.workflows.output.text.batch import batch_table
 
     if json:
         print_json(summary)
@@ -70,7 +70,7 @@ def print_batch(summary: dict[str, Any], json: bool) -> None:
 
 
 def print_diagnosis(summary: dict[str, Any], json: bool, every_kept: bool = False) -> None:
-    from tensortap.workflows.render.diagnosis import diagnosis_text
+    from tensortap.workflows.output.text.diagnosis import diagnosis_text
 
     if json:
         print_json(summary)

@@ -7,9 +7,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from tensortap.pipeline.progress import Progress
+from tensortap.pipeline.engine.progress import Progress
 from tensortap.workflows.cli.output import print_message
-from tensortap.workflows.render.text import printable
+from tensortap.workflows.output.text.text import printable
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -7,18 +7,18 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tensortap.pipeline.dispatch.plugins import register_op
     from tensortap.pipeline.errors import RunFailed, UserError
-    from tensortap.pipeline.plugins import register_op
-    from tensortap.workflows.apply import Applied, apply
-    from tensortap.workflows.batch import batch
-    from tensortap.workflows.batching.result import Batch, open_batch
-    from tensortap.workflows.compare import Comparison, compare
-    from tensortap.workflows.diagnose import Diagnosis, diagnose
+    from tensortap.workflows.apply.command import Applied, apply
+    from tensortap.workflows.batch.command import batch
+    from tensortap.workflows.batch.result import Batch, open_batch
+    from tensortap.workflows.compare.command import Comparison, compare
+    from tensortap.workflows.diagnose.command import Diagnosis, diagnose
     from tensortap.workflows.operators import OperatorList, list_ops
+    from tensortap.workflows.output.html.publish import Report, report
     from tensortap.workflows.preload import Preloaded, preload
-    from tensortap.workflows.profile import Profiler
-    from tensortap.workflows.report.publish import Report, report
-    from tensortap.workflows.run import Run, open_run
+    from tensortap.workflows.profile.profiler import Profiler
+    from tensortap.workflows.profile.run import Run, open_run
     from tensortap.workflows.transdata import TransData, transdata
 
 __all__ = [
@@ -51,25 +51,25 @@ __all__ = [
 _HOMES = {
     "RunFailed": "pipeline.errors",
     "UserError": "pipeline.errors",
-    "register_op": "pipeline.plugins",
-    "Applied": "workflows.apply",
-    "apply": "workflows.apply",
-    "batch": "workflows.batch",
-    "Batch": "workflows.batching.result",
-    "open_batch": "workflows.batching.result",
-    "Comparison": "workflows.compare",
-    "compare": "workflows.compare",
-    "Diagnosis": "workflows.diagnose",
-    "diagnose": "workflows.diagnose",
+    "register_op": "pipeline.dispatch.plugins",
+    "Applied": "workflows.apply.command",
+    "apply": "workflows.apply.command",
+    "batch": "workflows.batch.command",
+    "Batch": "workflows.batch.result",
+    "open_batch": "workflows.batch.result",
+    "Comparison": "workflows.compare.command",
+    "compare": "workflows.compare.command",
+    "Diagnosis": "workflows.diagnose.command",
+    "diagnose": "workflows.diagnose.command",
     "OperatorList": "workflows.operators",
     "list_ops": "workflows.operators",
     "Preloaded": "workflows.preload",
     "preload": "workflows.preload",
-    "Profiler": "workflows.profile",
-    "Report": "workflows.report.publish",
-    "report": "workflows.report.publish",
-    "Run": "workflows.run",
-    "open_run": "workflows.run",
+    "Profiler": "workflows.profile.profiler",
+    "Report": "workflows.output.html.publish",
+    "report": "workflows.output.html.publish",
+    "Run": "workflows.profile.run",
+    "open_run": "workflows.profile.run",
     "TransData": "workflows.transdata",
     "transdata": "workflows.transdata",
 }

@@ -11,8 +11,8 @@ from onnx import helper
 
 from tensortap.ops.tensors import Array, DType, TensorType, integers
 from tensortap.pipeline.frontends.paddle.program import Op, Variable, dtype_of
-from tensortap.pipeline.graph import Node
-from tensortap.pipeline.sources import AttributeValue, FileSource, MemorySource, Source
+from tensortap.pipeline.ir.graph import Node
+from tensortap.pipeline.ir.sources import AttributeValue, FileSource, MemorySource, Source
 
 OPSET = 21
 _MAIN_SLOTS = ("Out", "Output", "Y", "out")

@@ -9,8 +9,8 @@ from tensortap.pipeline.frontends.paddle.program import Program
 from tensortap.pipeline.frontends.paddle.program_desc import read_program_desc
 from tensortap.pipeline.frontends.paddle.translate import check_ops, translate
 from tensortap.pipeline.frontends.paddle.weights import read_combined, read_separate
-from tensortap.pipeline.graph import Graph
-from tensortap.pipeline.sources import Source
+from tensortap.pipeline.ir.graph import Graph
+from tensortap.pipeline.ir.sources import Source
 
 _LARGEST_PROGRAM = 1 << 30
 

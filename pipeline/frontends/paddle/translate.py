@@ -13,9 +13,9 @@ from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.paddle import translations
 from tensortap.pipeline.frontends.paddle.builder import OPSET, TRANSLATIONS, Builder, Result, Scope
 from tensortap.pipeline.frontends.paddle.program import Op, Program, Variable
-from tensortap.pipeline.graph import Graph, Header, Input, Layer
-from tensortap.pipeline.lods import MOST_LEVELS, offsets_name
-from tensortap.pipeline.sources import MemorySource, Source
+from tensortap.pipeline.ir.graph import Graph, Header, Input, Layer
+from tensortap.pipeline.ir.lods import MAX_LEVELS, offsets_name
+from tensortap.pipeline.ir.sources import MemorySource, Source
 
 for _family in pkgutil.iter_modules(translations.__path__, f"{translations.__name__}."):
     importlib.import_module(_family.name)
@@ -79,8 +79,8 @@ def _header(program: Program, tensors: Mapping[str, str]) -> Header:
 def _input(name: str, declared: Variable | None) -> Input:
     if declared is None or declared.dtype is None:
         raise UserError(f"{name!r} is not a tensor of numbers; only those are supported.")
-    if not 0 <= declared.lod_levels <= MOST_LEVELS:
-        raise UserError(f"{name!r} has {declared.lod_levels} levels of LoD; at most {MOST_LEVELS}.")
+    if not 0 <= declared.lod_levels <= MAX_LEVELS:
+        raise UserError(f"{name!r} has {declared.lod_levels} levels of LoD; at most {MAX_LEVELS}.")
     return Input(name, declared.dtype, tuple(None if n < 0 else n for n in declared.dims))
 
 

@@ -16,9 +16,9 @@ from tensortap.ops.tensors import TensorType
 from tensortap.pipeline.errors import UserError, dims
 from tensortap.pipeline.frontends.paddle.program import Variable, dtype_of
 from tensortap.pipeline.frontends.paddle.schema import TensorMessage
-from tensortap.pipeline.sources import FileSource, FileStamp, MemorySource, Source, small_value
+from tensortap.pipeline.ir.sources import FileSource, FileStamp, MemorySource, Source, small_value
 
-_MOST_LOD_LEVELS = 16
+_MAX_LOD_LEVELS = 16
 _LONGEST_DESCRIPTION = 1024
 _MISMATCH = "Use the weights that were exported together with this model."
 
@@ -77,7 +77,7 @@ def _record(file: BinaryIO, stamp: FileStamp, name: str, declared: Variable) -> 
 
 def _header(file: BinaryIO) -> TensorType:
     version, levels = _unpack(file, "<IQ")
-    if version or levels > _MOST_LOD_LEVELS:
+    if version or levels > _MAX_LOD_LEVELS:
         raise ValueError("not a record")
     for _ in range(levels):
         file.seek(_unpack(file, "<Q")[0], os.SEEK_CUR)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tensortap.ops.tensors import is_float
-from tensortap.pipeline.graph import Graph
+from tensortap.pipeline.ir.graph import Graph
 from tensortap.pipeline.passes.folding import (
     fold_batch_norm,
     fold_bias,

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from tensortap.ops.layouts.image import IMAGE_DEFAULT, IMAGE_FOLDER, MOST_AXES
+from tensortap.ops.layouts.image import IMAGE_DEFAULT, IMAGE_FOLDER, MAX_AXES
 from tensortap.ops.tensors import is_float
-from tensortap.pipeline.graph import Graph, Layer
-from tensortap.pipeline.passes.shapes import Facts
+from tensortap.pipeline.ir.facts import Facts
+from tensortap.pipeline.ir.graph import Graph, Layer
 
 
 class Place(NamedTuple):
@@ -116,7 +116,7 @@ def _fits_an_image(layer: Layer, facts: Facts) -> bool:
     results = [name for name in layer.outputs if name in layer.written]
     shapes = [facts.shapes.get(name) for name in (*layer.inputs, *results)]
     ranks = [len(shape) for shape in shapes if shape is not None]
-    if len(ranks) < len(shapes) or max(ranks) > MOST_AXES:
+    if len(ranks) < len(shapes) or max(ranks) > MAX_AXES:
         return False
     match layer.op:
         case "arg_max" | "reduce_max" | "reduce_mean":

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensortap.pipeline.graph import Graph, Layer, Node
-from tensortap.pipeline.sources import Source, small_value
+from tensortap.pipeline.ir.graph import Graph, Layer, Node
+from tensortap.pipeline.ir.sources import Source, small_value
 
 _KNOWN_AS = {
     "arg_max": "ArgMax argmax",

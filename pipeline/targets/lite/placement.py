@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tensortap.ops.layouts.image import MOST_FOLDED_AXES
+from tensortap.ops.layouts.image import MAX_FOLDED_AXES
 from tensortap.ops.layouts.registry import LAYOUTS
 from tensortap.ops.tensors import HALF_TYPES, is_float
-from tensortap.pipeline.flow import FLOW
-from tensortap.pipeline.graph import Conversion, Graph, Layer
+from tensortap.pipeline.ir.facts import Facts
+from tensortap.pipeline.ir.flow import FLOW
+from tensortap.pipeline.ir.graph import Conversion, Graph, Layer
 from tensortap.pipeline.passes.conversions import conversion_layer, insert_conversions
-from tensortap.pipeline.passes.shapes import Facts
 from tensortap.pipeline.targets.lite.kernels import (
     ARM,
     ARM_HALF,
@@ -113,7 +113,7 @@ class _Placement:
 
     def _repacking(self, tensor: str, name: str, have: str, want: str) -> list[Layer]:
         between_images = have in LAYOUTS and want in LAYOUTS
-        if have == want or (between_images and len(self.facts.shapes[tensor]) > MOST_FOLDED_AXES):
+        if have == want or (between_images and len(self.facts.shapes[tensor]) > MAX_FOLDED_AXES):
             return []
         layouts = self.repacked.setdefault(tensor, [])
         if want not in layouts:

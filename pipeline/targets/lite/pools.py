@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tensortap.pipeline.graph import Graph, Layer
+from tensortap.pipeline.ir.graph import Graph, Layer
 
 _PRIVATE = frozenset({"cast", "equal", "expand", "lod_reset", "yolo_box", "If", "Loop", "Scan"})
 _PRIVATE_WITH_GPU = _PRIVATE | {"layout", "fc", "shape", "slice"}

@@ -7,7 +7,7 @@ import typer
 from tensortap.pipeline.errors import UserError, dims
 from tensortap.workflows.cli import options
 from tensortap.workflows.cli.output import print_json
-from tensortap.workflows.render.text import printable
+from tensortap.workflows.output.text.text import printable
 
 
 def apply(
@@ -37,7 +37,7 @@ def apply(
 
     Example: tensortap apply Rotate scan.zarr -a angle=90 -o turned.zarr
     """
-    from tensortap.workflows.apply import apply
+    from tensortap.workflows.apply.command import apply
 
     result = apply(
         op,

@@ -57,8 +57,8 @@ def batch(
 
     Example: tensortap batch model.onnx images/ --size 320x320 --precision fp16 -o run.zarr
     """
-    from tensortap.workflows.batching.settings import Options
-    from tensortap.workflows.batching.submission import Submission, check_detach
+    from tensortap.workflows.batch.settings import Options
+    from tensortap.workflows.batch.submission import Submission, check_detach
     from tensortap.workflows.placement import open_executor
 
     job = Options(

@@ -31,11 +31,11 @@ def compare(
 
     Example: tensortap compare run.zarr device.log
     """
-    from tensortap.workflows.compare import compare as compare_runs
-    from tensortap.workflows.render.comparison import comparison_text
+    from tensortap.workflows.compare.command import compare as compare_runs
+    from tensortap.workflows.output.text.comparison import comparison_text
 
     if html is not None:
-        from tensortap.workflows.report.publish import destination, report
+        from tensortap.workflows.output.html.publish import destination, report
 
         destination(html, overwrite)
     comparison = compare_runs(reference, other, min_snr=min_snr)

@@ -49,7 +49,7 @@ def diagnose(
 
     Example: tensortap diagnose model.onnx -i inputs.npz --precision fp16 --fix mended.onnx
     """
-    from tensortap.workflows.diagnose import diagnose as diagnosed
+    from tensortap.workflows.diagnose.command import diagnose as diagnosed
 
     summary = diagnosed(
         model,

@@ -20,7 +20,7 @@ def ops(
     Example: tensortap ops model.onnx
     """
     from tensortap.workflows.operators import list_ops
-    from tensortap.workflows.render.operators import operator_text
+    from tensortap.workflows.output.text.operators import operator_text
 
     result = list_ops(model)
     if json:

@@ -19,8 +19,8 @@ def preload(
 
     Example: tensortap preload ops.json --strict
     """
+    from tensortap.workflows.output.text.preload import preload_table
     from tensortap.workflows.preload import preload
-    from tensortap.workflows.render.preload import preload_table
 
     result = preload(file)
     if json:

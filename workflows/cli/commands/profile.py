@@ -43,7 +43,7 @@ def profile(
 
     Example: tensortap profile model.onnx -i inputs.npz --precision fp16 --dump -o run.zarr
     """
-    from tensortap.workflows.profile import Profiler
+    from tensortap.workflows.profile.profiler import Profiler
 
     with Profiler(
         model,

@@ -6,7 +6,7 @@ import typer
 
 from tensortap.workflows.cli import options
 from tensortap.workflows.cli.output import print_json
-from tensortap.workflows.render.text import printable
+from tensortap.workflows.output.text.text import printable
 
 
 def report(
@@ -27,7 +27,7 @@ def report(
 
     Example: tensortap report run.zarr -o run.html
     """
-    from tensortap.workflows.report.publish import report as write_report
+    from tensortap.workflows.output.html.publish import report as write_report
 
     result = write_report(store, output, overwrite=overwrite).to_dict()
     if json:

@@ -36,7 +36,7 @@ def show(
 
     Example: tensortap show run.zarr conv_3 --save conv_3.npy
     """
-    from tensortap.pipeline.store import read_kind, store_location
+    from tensortap.pipeline.store.reader import read_kind, store_location
     from tensortap.workflows.transdata import open_transdata
 
     kind = read_kind(store_location(store))
@@ -58,8 +58,8 @@ def show(
 def _show_profile(
     store: str, tensor: str | None, save: Path | None, overwrite: bool, form: str, json: bool
 ) -> None:
-    from tensortap.workflows.render.table import tensor_details
-    from tensortap.workflows.run import open_run, save_tensor
+    from tensortap.workflows.output.text.table import tensor_details
+    from tensortap.workflows.profile.run import open_run, save_tensor
 
     run = open_run(store)
     if tensor is None:
@@ -80,8 +80,8 @@ def _show_profile(
 
 
 def _show_batch(store: str, tensor: str | None, json: bool) -> None:
-    from tensortap.workflows.batching.result import open_batch
-    from tensortap.workflows.render.table import tensor_details
+    from tensortap.workflows.batch.result import open_batch
+    from tensortap.workflows.output.text.table import tensor_details
 
     summary = open_batch(store).to_dict()
     if tensor is None:
@@ -99,7 +99,7 @@ def _show_batch(store: str, tensor: str | None, json: bool) -> None:
 
 
 def _show_diagnosis(location: str, json: bool) -> None:
-    from tensortap.pipeline.store import read_summary
+    from tensortap.pipeline.store.reader import read_summary
 
     summary = read_summary(location, "diagnosis")
     try:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensortap.ops.tensors import DType
 from tensortap.pipeline.frontends.paddle.builder import Builder, Operand, translates
-from tensortap.pipeline.sources import SMALL_VALUES
+from tensortap.pipeline.ir.sources import SMALL_VALUES
 
 _VALUE_LISTS = (
     "values",

@@ -1,0 +1,1 @@
+"""The tuned loops of convolutions, and the geometry of their windows."""

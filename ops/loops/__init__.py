@@ -1,4 +1,0 @@
-"""Compiled code that the loops of other files call.
-
-Numba checks a cached loop against its own file only, so `compiled` adds this folder to the check.
-"""

@@ -1,0 +1,1 @@
+"""Tracing pointwise kernels, and the machine that runs chains of them."""

@@ -1,0 +1,162 @@
+"""Says what goes wrong in the layers that the search has shown to be needed."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import ml_dtypes
+
+from tensortap.ops.tensors import is_float
+from tensortap.pipeline.analysis.diagnosis.survey import UNLIKE, Survey, worst_snr
+from tensortap.pipeline.analysis.diagnosis.suspects import POOR_DB, local_snr
+
+ROUNDING = "rounding"
+# Most large tensors have a few values that are flushed to zero. Those are blamed only in a layer
+# that alone costs the outputs this much.
+_DECISIVE_DB = 10.0
+_RESULTS = {"Add": "sum", "ReduceSum": "sum", "Sum": "sum", "CumSum": "sum", "ReduceMean": "mean"}
+_RESULTS |= {"Mul": "product", "MatMul": "product", "Pow": "power", "Div": "quotient"}
+
+
+class Fault(NamedTuple):
+    kind: str
+    tensor: str
+    words: str
+
+
+@dataclass(slots=True)
+class Cause:
+    """`companions` are kept for its sake. The SNR is the outputs' when `layer` alone is let go."""
+
+    layer: str
+    fault: Fault
+    snr_without_db: float | None
+    companions: list[str] = field(default_factory=list)
+
+
+def find_causes(survey: Survey, kept: list[str], needed: Iterable[str]) -> list[Cause]:
+    """Faults in execution order, then plain rounding in the order of `kept`."""
+    wiring, chosen = survey.wiring, frozenset(kept)
+    restored = worst_snr(survey.outputs_keeping(chosen).values())
+    ordered = [name for name in wiring.layers if name in chosen]
+    without = {name: worst_snr(survey.outputs_keeping(chosen - {name}).values()) for name in needed}
+    decisive = {name for name, snr in without.items() if snr < restored - _DECISIVE_DB}
+    causes: dict[str, Cause] = {}
+    for name in ordered:
+        faults = list(_faults(survey, name, name in decisive))
+        # A layer may have a harmless overflow, and be kept only for its share of the rounding.
+        guilty = name in decisive or (
+            name in without and local_snr(survey, wiring.layers[name]) < POOR_DB
+        )
+        fault = faults[0] if guilty else faults[-1]
+        writer = wiring.writers.get(fault.tensor, name)
+        inherited = writer != name and writer in causes
+        causes[name] = causes[writer] if inherited else Cause(name, fault, without.get(name))
+    # A layer that matters much, with no fault of its own, hands exact values to one that has.
+    for name in reversed(ordered):
+        readers = (r for tensor in wiring.layers[name].writes for r in wiring.readers[tensor])
+        served = [causes[r] for r in readers if r in causes and causes[r].fault.kind != ROUNDING]
+        if served and name in decisive and causes[name].fault.kind == ROUNDING:
+            causes[name] = served[0]
+    for name in ordered:
+        if causes[name].layer != name:
+            causes[name].companions.append(name)
+    faulty = [name for name in ordered if causes[name].fault.kind != ROUNDING]
+    return [causes[name] for name in dict.fromkeys(faulty + kept) if causes[name].layer == name]
+
+
+def find_hazards(survey: Survey, kept: Iterable[str]) -> list[tuple[str, Fault]]:
+    """Where the other layers first leave the format's range, at no cost on these inputs."""
+    wiring, hazards = survey.wiring, []
+    exempt = {*kept, *survey.numerics.kept}
+    seen = set[str]()
+    for name, layer in wiring.layers.items():
+        faults = list(_range_faults(survey, name, decisive=False))
+        if faults and name not in exempt and seen.isdisjoint(layer.rounded):
+            hazards.append((name, faults[0]))
+        seen.update(fault.tensor for fault in faults)
+    return hazards
+
+
+def infinity_trail(survey: Survey, cause: Cause) -> str:
+    """Follows an overflow's infinity to where it turns finite, or to the outputs."""
+    wiring, errors, tensor = survey.wiring, survey.errors, cause.fault.tensor
+    if survey.failure or not survey.storage.get(tensor, UNLIKE).inf:
+        return ""
+    tainted, ends = {tensor}, []
+    for name, layer in wiring.layers.items():
+        if tainted.intersection(layer.rounded, layer.reads):
+            written = [output for output in layer.writes if output in errors]
+            spoiled = [output for output in written if errors[output].accumulated.non_finite]
+            tainted.update(spoiled)
+            if written and not spoiled:
+                ends.append(name)
+    if reached := [survey.outputs[name] for name in survey.outputs if name in tainted]:
+        return f"It reaches the outputs as {'NaN' if any(d.nan for d in reached) else 'infinity'}."
+    if not ends:
+        return ""
+    place = "this layer" if ends[0] == cause.layer else f"{ends[0]} ({wiring.layers[ends[0]].op})"
+    return f"The infinity turns finite in {place}, so the outputs are wrong but look sound."
+
+
+def _faults(survey: Survey, name: str, decisive: bool) -> Iterator[Fault]:
+    """What is amiss in a layer, the most telling first. The last always applies."""
+    yield from _range_faults(survey, name, decisive)
+    layer = survey.wiring.layers[name]
+    written = {tensor: survey.errors[tensor] for tensor in layer.writes if tensor in survey.errors}
+    for tensor, errors in written.items():
+        discrete = not is_float(survey.wiring.dtypes[tensor])
+        if discrete and errors.accumulated.noise:
+            words = "Rounding its inputs changes what it decides: they are tied, or nearly so."
+            yield Fault("decision", tensor, words)
+    tensor = min(written, key=lambda output: written[output].local.snr_db, default=layer.writes[0])
+    snr = local_snr(survey, layer)
+    if snr < POOR_DB:
+        words = f"It magnifies the rounding of its inputs: alone it leaves an SNR of {snr:.1f} dB."
+        yield Fault("amplification", tensor, words)
+    yield Fault(ROUNDING, tensor, "Its ordinary rounding errors are too much for what follows.")
+
+
+def _range_faults(survey: Survey, name: str, decisive: bool) -> Iterator[Fault]:
+    """Reads come before writes, so that a fault is laid to the tensor where it starts."""
+    layer = survey.wiring.layers[name]
+    tensors = [tensor for tensor in layer.rounded if tensor in survey.storage]
+    tensors = [tensor for tensor in tensors if tensor in survey.roundings]
+    for tensor in filter(survey.overflows, tensors):
+        prefix, subject = _subject(survey, name, tensor)
+        form, peak = survey.roundings[tensor], survey.storage[tensor].peak
+        words = f"{subject} reaches {_number(peak)}; {form.name} ends at {_number(form.largest)}."
+        yield Fault(f"{prefix}overflow", tensor, words)
+    for tensor in tensors:
+        storage = survey.storage[tensor]
+        if storage.snr_db < POOR_DB or (decisive and storage.zeroed):
+            prefix, subject = _subject(survey, name, tensor)
+            yield Fault(f"{prefix}underflow", tensor, f"{subject} {_loss(survey, tensor)}.")
+
+
+def _subject(survey: Survey, name: str, tensor: str) -> tuple[str, str]:
+    """The start of the fault's kind, and of its sentence."""
+    layer = survey.wiring.layers[name]
+    if tensor in survey.plan.graph.weights:
+        noun = "constant" if survey.storage[tensor].size == 1 else "weight"
+        return "weight_", f"The {noun} {tensor}"
+    if tensor not in survey.wiring.writers:
+        return "input_", f"The input {tensor}"
+    if tensor in layer.writes:
+        return "", f"The {_RESULTS.get(layer.op, 'output')}"
+    return "", f"Its input {tensor}"
+
+
+def _loss(survey: Survey, tensor: str) -> str:
+    storage, form = survey.storage[tensor], survey.roundings[tensor]
+    least = f"{form.name} has nothing between 0 and "
+    least += _number(float(ml_dtypes.finfo(form.dtype).smallest_subnormal))
+    if not storage.zeroed:
+        return f"is at most {_number(storage.peak)}, and loses most of its digits; {least}"
+    if storage.size == 1:
+        return f"is {_number(storage.peak)}, which is flushed to zero; {least}"
+    return f"has {storage.zeroed:,} of {storage.size:,} values flushed to zero; {least}"
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= value < 1e9 else f"{value:.3g}"

@@ -1,0 +1,1 @@
+"""The precision summary, of one sample or of many."""

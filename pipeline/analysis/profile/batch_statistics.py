@@ -1,0 +1,243 @@
+"""What many samples showed, as a record that merges in sample order and can be stored."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+import ml_dtypes
+import numpy as np
+
+from tensortap.ops.tensors import FLOAT32, DType, TensorType, compute_dtype, is_float
+from tensortap.pipeline.engine.progress import Flag
+from tensortap.pipeline.planner.plan import Plan
+from tensortap.pipeline.runtime.block_values import BlockValues
+from tensortap.pipeline.runtime.records import Records
+from tensortap.pipeline.stats.deviation import Deviation
+from tensortap.pipeline.stats.statistics import Statistics
+from tensortap.pipeline.store.strict_json import decode_number, encode_number
+
+WORST_KEPT = 10
+_OTHER_SHAPE = Deviation(size=1, nan=1)  # rounding changed a shape, so no value can be trusted
+
+
+class Sighting(NamedTuple):
+    """A tensor in one sample. `deviation` is from float32, and None in a float32 run."""
+
+    type: TensorType
+    statistics: Statistics
+    deviation: Deviation | None
+
+    @classmethod
+    def tap(cls, seen: BlockValues, stored: tuple[DType, ...]) -> "Sighting":
+        """Of float32, and then the emulated precision."""
+        reference, values = seen.values
+        alike = reference.shape == values.shape
+        deviation = Deviation.of(reference, values) if alike else _OTHER_SHAPE
+        return cls(TensorType(seen.block.extent, stored[-1]), Statistics.of(values), deviation)
+
+    @classmethod
+    def in_fp32(cls, kind: TensorType, statistics: Statistics, _: int) -> "Sighting":
+        return cls(kind, statistics, None)
+
+    def merge(self, following: "Sighting") -> "Sighting":
+        statistics = self.statistics.merge(following.statistics)
+        return Sighting(self.type, statistics, _merged(self.deviation, following.deviation))
+
+    @property
+    def peak(self) -> float:
+        """The largest finite magnitude in float32, which no overflow has cut short."""
+        if self.deviation is not None:
+            return self.deviation.peak
+        return max(0.0, -self.statistics.minimum, self.statistics.maximum)
+
+
+class TensorTally(NamedTuple):
+    """The counts are of samples. `shape` has None where samples differ, or is None if ranks do."""
+
+    layer: str
+    op: str
+    samples: int = 0
+    dtype: DType = FLOAT32
+    shape: tuple[int | None, ...] | None = None
+    statistics: Statistics = Statistics()
+    deviation: Deviation | None = None
+    non_finite: int = 0
+    over_limit: int = 0
+    flagged: int = 0
+    peak: float = 0.0
+    peak_sample: str | None = None
+
+    @classmethod
+    def of(cls, layer: str, op: str, sample: str, seen: Sighting) -> "TensorTally":
+        dtype, statistics, peak = seen.type.dtype, seen.statistics, seen.peak
+        non_finite, over = bool(statistics.nan or statistics.inf), peak > _limit(dtype)
+        counts = int(non_finite), int(over), int(non_finite or over)
+        figures = seen.type.shape, statistics, seen.deviation
+        return cls(layer, op, 1, dtype, *figures, *counts, peak, sample)
+
+    def merge(self, following: "TensorTally") -> "TensorTally":
+        if not (self.samples and following.samples):
+            return self if self.samples else following
+        highest = following if following.peak > self.peak else self
+        return TensorTally(
+            self.layer,
+            self.op,
+            self.samples + following.samples,
+            self.dtype,
+            _common_shape(self.shape, following.shape),
+            self.statistics.merge(following.statistics),
+            _merged(self.deviation, following.deviation),
+            self.non_finite + following.non_finite,
+            self.over_limit + following.over_limit,
+            self.flagged + following.flagged,
+            highest.peak,
+            highest.peak_sample,
+        )
+
+    @property
+    def headroom(self) -> float:
+        """How many times the peak fits in the format's range. Below 1 it overflows."""
+        return _limit(self.dtype) / self.peak if self.peak else math.inf
+
+    def encoded(self) -> dict[str, Any]:
+        return self._asdict() | {
+            "dtype": self.dtype.name,
+            "statistics": _encoded(self.statistics),
+            "deviation": self.deviation and _encoded(self.deviation),
+        }
+
+    @classmethod
+    def decoded(cls, entry: Mapping[str, Any]) -> "TensorTally":
+        tally = cls(**entry)
+        dtype, statistics = np.dtype(tally.dtype), Statistics(*_decoded(tally.statistics))
+        end = np.float32 if compute_dtype(dtype) == FLOAT32 else np.float64
+        return tally._replace(
+            dtype=dtype,
+            shape=None if tally.shape is None else tuple(tally.shape),
+            statistics=statistics._replace(first=end(statistics.first), last=end(statistics.last)),
+            deviation=tally.deviation and Deviation(*_decoded(tally.deviation)),
+        )
+
+
+class Score(NamedTuple):
+    """How one sample fared. `snr_db` is its worst output's, and infinite in a float32 run."""
+
+    sample: str
+    location: str
+    first_non_finite: str | None
+    tightest: str | None
+    headroom: float
+    snr_db: float
+
+    @property
+    def rank(self) -> tuple[bool, bool, float, float]:
+        return self.first_non_finite is None, self.headroom >= 1, self.snr_db, self.headroom
+
+
+@dataclass(slots=True)
+class Tally:
+    """`samples` counts those that were computed; `seconds` sums each layer's in one precision."""
+
+    samples: int = 0
+    non_finite: int = 0
+    failed: list[dict[str, str]] = field(default_factory=list)
+    outputs: Sequence[str] = ()
+    tensors: dict[str, TensorTally] = field(default_factory=dict)
+    worst: list[Score] = field(default_factory=list)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, sample: str, location: str, plan: Plan, records: Records[Sighting], precisions: int
+    ) -> Self:
+        tensors = {
+            name: TensorTally.of(layer.name, layer.op, sample, records.tensors[name])
+            if name in records.tensors
+            else TensorTally(layer.name, layer.op)
+            for layer in plan.graph.layers
+            for name in layer.outputs
+        }
+        tally = cls(1, outputs=plan.graph.outputs, tensors=tensors)
+        tally.seconds = {layer: seconds / precisions for layer, seconds in records.seconds.items()}
+        first = next((name for name, tensor in tensors.items() if tensor.non_finite), None)
+        tally.non_finite = int(first is not None)
+        tally.worst = [Score(sample, location, first, *tally.tightest, tally.output_snr_db)]
+        return tally
+
+    def add(self, following: "Tally") -> None:
+        self.samples += following.samples
+        self.non_finite += following.non_finite
+        self.failed += following.failed
+        self.outputs = self.outputs or following.outputs
+        self.worst = sorted(self.worst + following.worst, key=lambda s: s.rank)[:WORST_KEPT]
+        for name, tensor in following.tensors.items():
+            self.tensors[name] = (
+                self.tensors[name].merge(tensor) if name in self.tensors else tensor
+            )
+        for layer, seconds in following.seconds.items():
+            self.seconds[layer] = self.seconds.get(layer, 0.0) + seconds
+
+    @property
+    def tightest(self) -> tuple[str | None, float]:
+        """The tensor with the least headroom, and that headroom."""
+        rooms = ((name, t.headroom) for name, t in self.tensors.items() if t.headroom < math.inf)
+        return min(rooms, key=lambda pair: pair[1], default=(None, math.inf))
+
+    @property
+    def output_snr_db(self) -> float:
+        deviations = (self.tensors[name].deviation for name in self.outputs if name in self.tensors)
+        return min((deviation.snr_db for deviation in deviations if deviation), default=math.inf)
+
+    @property
+    def flags(self) -> tuple[Flag, ...]:
+        return tuple(
+            Flag(t.layer, name, t.flagged) for name, t in self.tensors.items() if t.flagged
+        )
+
+    def encoded(self) -> dict[str, Any]:
+        """As strict JSON, with every bit kept."""
+        return {
+            "samples": self.samples,
+            "non_finite": self.non_finite,
+            "failed": self.failed,
+            "outputs": self.outputs,
+            "tensors": {name: tensor.encoded() for name, tensor in self.tensors.items()},
+            "worst": [[*score[:-2], *_encoded(score[-2:])] for score in self.worst],
+            "seconds": self.seconds,
+        }
+
+    @classmethod
+    def decoded(cls, entry: Mapping[str, Any]) -> Self:
+        tensors = {name: TensorTally.decoded(part) for name, part in entry["tensors"].items()}
+        worst = [Score(*score[:-2], *_decoded(score[-2:])) for score in entry["worst"]]
+        return cls(**{**entry, "tensors": tensors, "worst": worst})
+
+
+@functools.cache
+def _limit(dtype: DType) -> float:
+    """Integers are not rounded, so they have no limit to pass."""
+    return float(ml_dtypes.finfo(dtype).max) if is_float(dtype) else math.inf
+
+
+def _merged(earlier: Deviation | None, later: Deviation | None) -> Deviation | None:
+    return earlier and later and earlier.merge(later)
+
+
+def _common_shape(
+    one: tuple[int | None, ...] | None, other: tuple[int | None, ...] | None
+) -> tuple[int | None, ...] | None:
+    if one == other:
+        return one
+    if one is None or other is None or len(one) != len(other):
+        return None
+    return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
+
+
+def _encoded(numbers: Sequence[Any]) -> list[float | str]:
+    return [encode_number(x.item() if isinstance(x, np.generic) else x) for x in numbers]
+
+
+def _decoded(numbers: Sequence[Any]) -> list[Any]:
+    return list(map(decode_number, numbers))

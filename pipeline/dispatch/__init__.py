@@ -1,0 +1,1 @@
+"""From a node to its kernel: ours, a plugin's, or `onnx.reference`."""

@@ -1,0 +1,1 @@
+"""Lowering to a Dask graph, and running it on threads or a cluster."""

@@ -1,0 +1,1 @@
+"""The graph, its weights and its control flow."""

@@ -1,0 +1,1 @@
+"""The numeric policy of a run."""

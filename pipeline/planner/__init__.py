@@ -1,0 +1,1 @@
+"""From a graph to a plan: shapes, blocks, stages, programs and the memory plan."""

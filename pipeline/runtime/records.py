@@ -1,0 +1,56 @@
+"""Taps, which watch tensors, and the mergeable records that they give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, Self, TypeVar
+
+from tensortap.ops.tensors import DType, TensorType
+from tensortap.pipeline.runtime.block_values import BlockValues
+from tensortap.pipeline.stats.statistics import Statistics
+
+
+class Record(Protocol):
+    def merge(self, following: Self, /) -> Self: ...
+
+
+R = TypeVar("R", bound=Record)
+
+# Sees one block of a tensor while it is in cache, with the type that each precision stores it in.
+# It must not change the values, and may be called again for the same block.
+Tap = Callable[[BlockValues, tuple[DType, ...]], R]
+
+
+@dataclass(frozen=True, slots=True)
+class StatisticsTap(Generic[R]):
+    """A tap that needs no more than these, which a chain can take without holding the tensor.
+
+    `record` is given the tensor's type, the statistics, and how many final blocks they are of.
+    """
+
+    record: Callable[[TensorType, Statistics, int], R]
+
+    def __call__(self, seen: BlockValues, stored: tuple[DType, ...]) -> R:
+        kind = TensorType(seen.block.extent, stored[0])
+        return self.record(kind, Statistics.of(seen.values[0]), int(seen.final))
+
+
+@dataclass(slots=True)
+class Records(Generic[R]):
+    """A record for each tapped tensor, and the seconds that each layer's kernels took."""
+
+    tensors: dict[str, R] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def update(self, following: Self) -> None:
+        """Blocks must come in their order."""
+        for name, record in following.tensors.items():
+            self.add(name, record)
+        for layer, seconds in following.seconds.items():
+            self.add_seconds(layer, seconds)
+
+    def add(self, name: str, record: R) -> None:
+        earlier = self.tensors.get(name)
+        self.tensors[name] = record if earlier is None else earlier.merge(record)
+
+    def add_seconds(self, layer: str, seconds: float) -> None:
+        self.seconds[layer] = self.seconds.get(layer, 0.0) + seconds

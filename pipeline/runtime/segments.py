@@ -1,0 +1,143 @@
+"""Assembles a chain's formulas, with the roundings and taps of a run, into the machine's routines.
+
+One routine computes all the precisions. It writes to memory only what a later step reads or a tap
+must see, and a chain is cut into segments where what the taps see would take too much.
+"""
+
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tensortap.ops.blocks import Block
+from tensortap.ops.pointwise.assembly import Result, applied, assemble
+from tensortap.ops.pointwise.formulas import Formula, Term, rounded
+from tensortap.ops.pointwise.strips import Routine
+from tensortap.ops.tensors import FLOAT32, Array, TensorType, compute_dtype
+from tensortap.pipeline.numerics.policy import Format
+from tensortap.pipeline.planner.chains import is_constant
+from tensortap.pipeline.planner.program import Chain, Link, Read, Step
+from tensortap.pipeline.runtime.precision_state import PrecisionState
+from tensortap.pipeline.runtime.records import StatisticsTap, Tap
+
+_MAX_SEEN_VALUES = 2 << 20
+_MAX_KEPT = 8  # of each chain
+
+
+class Segment(NamedTuple):
+    """Its first inputs are the results of the `head`, if it has one, and the others its `reads`.
+
+    Its outputs are the `stored` links' in each precision, and `scanned` has the row of sums of
+    each tensor whose statistics it takes. `layers` are those of the routine's accounts.
+    """
+
+    head: Step | None
+    routine: Routine
+    reads: tuple[tuple[int, str, Read], ...]
+    stored: tuple[Link, ...]
+    scanned: tuple[tuple[str, TensorType, int], ...]
+    layers: tuple[str, ...]
+    frees: tuple[str, ...]
+
+
+_assembled = weakref.WeakKeyDictionary[Chain, dict[tuple[object, ...], list[Segment]]]()
+
+
+def segments(
+    chain: Chain, states: Sequence[PrecisionState], taps: Mapping[str, Tap[Any]]
+) -> list[Segment]:
+    """A run assembles a chain only if no recent one had the same formats in it."""
+    given = [taps.get(link.write.name) for link in chain.links]
+    scans = tuple([isinstance(tap, StatisticsTap) if tap else None for tap in given])
+    policies = (state.numerics for state in states)
+    key = scans, *((n.saturate, n.local, *map(n.of, chain.layers)) for n in policies)
+    kept = _assembled.setdefault(chain, {})
+    if (found := kept.get(key)) is None:
+        if len(kept) >= _MAX_KEPT:
+            kept.clear()
+        parts = _cut([*zip(chain.links, scans, strict=True)], len(states))
+        found = kept[key] = [_Assembly(states).segment(part) for part in parts]
+    return found
+
+
+# A link, and whether its tap takes statistics alone, sees the values, or is None.
+_Tapped = tuple[Link, bool | None]
+
+
+def _cut(links: Sequence[_Tapped], precisions: int) -> Iterator[Sequence[_Tapped]]:
+    start = seen = 0
+    for at, (link, scan) in enumerate(links):
+        size = link.block.size * precisions * (scan is False)
+        if seen and seen + size > _MAX_SEEN_VALUES:
+            yield links[start:at]
+            start, seen = at, 0
+        seen += size
+    yield links[start:]
+
+
+class _Assembly:
+    def __init__(self, states: Sequence[PrecisionState]) -> None:
+        self.states, self.inputs = states, 0
+        self.reads: list[tuple[int, str, Read]] = []
+        self.fetches: dict[tuple[object, ...], Formula] = {}
+        self.written: dict[tuple[str, int], Formula] = {}
+        self.formats: dict[Formula, Format] = {}
+
+    def segment(self, links: Sequence[_Tapped]) -> Segment:
+        frees = [name for link, _ in links for name in link.step.frees]
+        results, stored = list[Result](), list[Link]()
+        for link, scan in links:
+            if is_stored := scan is False or link.write.name not in frees:
+                stored.append(link)
+            for state in self.states:
+                formula = self.written[link.write.name, state.number] = self._output(link, state)
+                results.append(Result(formula, bool(scan) and not state.number, is_stored))
+        first, numerics = links[0][0], self.states[0].numerics
+        routine, rows = assemble(results, first.block.size)
+        scanned = (
+            (w.name, TensorType(block.extent, w.stored_type(numerics)), self.written[w.name, 0])
+            for (_, w, block), scan in links
+            if scan
+        )
+        return Segment(
+            None if first.step.formula else first.step,
+            routine,
+            tuple(self.reads),
+            tuple(stored),
+            tuple((name, kind, rows[formula]) for name, kind, formula in scanned),
+            tuple(link.step.layer for link, _ in links for _ in self.states),
+            tuple(frees),
+        )
+
+    def _output(self, link: Link, state: PrecisionState) -> Formula:
+        step, write, block = link
+        if step.formula is None:
+            formula = self._input(block)
+        else:
+            formula = applied(step.formula, [self._argument(step, r, state) for r in step.reads])
+        return self._rounded(formula, block, write.format(state.numerics))
+
+    def _argument(
+        self, step: Step, read: Read | Array | None, state: PrecisionState
+    ) -> Formula | None:
+        if not (isinstance(read, Read) and read.block and compute_dtype(read.dtype) == FLOAT32):
+            return None  # it is part of the formula
+        if is_constant(read):
+            return Term.fetched(read.block.shape, state.read(step.layer, read)).formula
+        form, origin = read.format(step.layer, state.numerics), state.origin(read)
+        if formula := self.written.get((read.name, origin)):
+            return self._rounded(formula, read.block, form)
+        if (key := (read.name, read.block, origin, form)) not in self.fetches:
+            self.fetches[key] = self._input(read.block)
+            self.reads.append((state.number, step.layer, read))
+        return self.fetches[key]
+
+    def _input(self, block: Block) -> Formula:
+        self.inputs += 1
+        return Term.fetched(block.shape, self.inputs - 1).formula
+
+    def _rounded(self, formula: Formula, block: Block, form: Format | None) -> Formula:
+        """A reshape of what is rounded stays the same formula, and so shares its statistics."""
+        if form is None or self.formats.get(formula) == form:
+            return formula
+        self.formats[formula := rounded(formula, block, form)] = form
+        return formula

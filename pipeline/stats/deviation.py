@@ -1,0 +1,121 @@
+"""How far a tensor lies from its reference, as a mergeable record."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from tensortap.ops.buffers import contiguous
+from tensortap.ops.jit.compiled import compiled, compiled_sum, readonly
+from tensortap.ops.tensors import FLOAT32, Array, compute_dtype
+
+
+class Deviation(NamedTuple):
+    """The sums and `largest_error` are over the places where both sides are finite.
+
+    `peak` is the reference's largest finite magnitude; `zeroed` counts its values that became 0.
+    `nan` and `inf` count the other side's non-finite values that the reference does not share,
+    and `turned_finite` the reference's that are finite on the other side.
+    """
+
+    size: int = 0
+    signal: float = 0.0
+    energy: float = 0.0
+    product: float = 0.0
+    noise: float = 0.0
+    largest_error: float = 0.0
+    peak: float = 0.0
+    zeroed: int = 0
+    nan: int = 0
+    inf: int = 0
+    turned_finite: int = 0
+
+    @classmethod
+    def of(cls, reference: Array, other: Array) -> "Deviation":
+        """Of two arrays of one shape, and of any types of numbers."""
+        if reference.shape != other.shape:
+            raise ValueError(f"the shapes {reference.shape} and {other.shape} differ")
+        narrow = compute_dtype(reference.dtype) == compute_dtype(other.dtype) == FLOAT32
+        dtype = FLOAT32 if narrow else np.dtype(np.float64)
+        pair = [readonly(contiguous(side, dtype)).ravel() for side in (reference, other)]
+        found = cls(reference.size, *_scan(*pair))
+        return found if math.isfinite(found.noise) else cls(found.size, *_scan_non_finite(*pair))
+
+    def merge(self, following: "Deviation") -> "Deviation":
+        return Deviation._make(a + b for a, b in zip(self, following, strict=True))._replace(
+            largest_error=max(self.largest_error, following.largest_error),
+            peak=max(self.peak, following.peak),
+        )
+
+    @property
+    def non_finite(self) -> int:
+        """The places where the sides differ, and one of them is not finite."""
+        return self.nan + self.inf + self.turned_finite
+
+    @property
+    def snr_db(self) -> float:
+        """Never NaN: infinite for equal sides, and -inf where they differ in a non-finite value."""
+        if not (self.non_finite or self.noise):
+            return math.inf
+        if self.non_finite or not self.signal or math.isinf(self.noise):
+            return -math.inf
+        return 10 * (math.log10(self.signal) - math.log10(self.noise))
+
+    @property
+    def cosine(self) -> float:
+        """1 for equal sides, 0 where one alone is all zeros, and NaN with `non_finite` places."""
+        if self.non_finite:
+            return math.nan
+        if not self.noise:
+            return 1.0
+        lengths = math.sqrt(self.signal) * math.sqrt(self.energy)
+        return min(max(self.product / lengths, -1.0), 1.0) if lengths else 0.0
+
+    @property
+    def max_abs_error(self) -> float:
+        return math.inf if self.non_finite else self.largest_error
+
+
+@compiled_sum
+def _scan(reference: Array, other: Array) -> tuple[float, float, float, float, float, float, int]:
+    """Magnitudes are ordered as their bits are, and maxima vectorise only for integers."""
+    signal = energy = product = noise = 0.0
+    error_bits = peak_bits = np.int64(0)
+    zeroed = 0
+    for i in range(reference.size):
+        x, y = np.float64(reference[i]), np.float64(other[i])
+        signal += x * x
+        energy += y * y
+        product += x * y
+        noise += (y - x) * (y - x)
+        error_bits = max(error_bits, np.float64(abs(y - x)).view(np.int64))
+        peak_bits = max(peak_bits, np.float64(abs(x)).view(np.int64))
+        zeroed += (y == 0) & (x != 0)
+    error, peak = np.int64(error_bits).view(np.float64), np.int64(peak_bits).view(np.float64)
+    return signal, energy, product, noise, error, peak, zeroed
+
+
+@compiled
+def _scan_non_finite(
+    reference: Array, other: Array
+) -> tuple[float, float, float, float, float, float, int, int, int, int]:
+    signal = energy = product = noise = error = peak = 0.0
+    zeroed = nan = inf = turned_finite = 0
+    for i in range(reference.size):
+        x, y = np.float64(reference[i]).item(), np.float64(other[i]).item()
+        if math.isfinite(x):
+            peak = max(peak, abs(x))
+        if math.isnan(y):
+            nan += not math.isnan(x)
+        elif math.isinf(y):
+            inf += x != y
+        elif not math.isfinite(x):
+            turned_finite += 1
+        else:
+            signal += x * x
+            energy += y * y
+            product += x * y
+            noise += (y - x) * (y - x)
+            error = max(error, abs(y - x))
+            zeroed += y == 0 and x != 0
+    return signal, energy, product, noise, error, peak, zeroed, nan, inf, turned_finite

@@ -1,0 +1,1 @@
+"""Zarr stores and other files, on disk or on S3."""

@@ -1,0 +1,113 @@
+"""The run store's format, and reading it: plain Zarr v3. See docs/store.md."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Literal
+
+from tensortap.ops.tensors import Shape
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.store.locations import exists, located, reaching, read_bytes, zarr_store
+from tensortap.pipeline.store.zarr_writer import METADATA
+
+if TYPE_CHECKING:
+    import zarr
+
+Kind = Literal["profile", "diagnosis", "transdata", "batch"]
+
+FORMAT_VERSION = 1
+_COMMANDS = {"diagnosis": "diagnose"}  # where a kind is not named as the command that makes it
+MARK = "tensortap"  # the attribute in which a store describes itself
+TENSORS, SHARDS, JOBS = "tensors", "shards", "jobs"
+
+
+def store_location(place: str | os.PathLike[str]) -> str:
+    """A form of `place` that means the same on a worker with another working folder."""
+    return located(place)
+
+
+def is_store(location: str) -> bool:
+    return bool(find_mark(location))
+
+
+def holds_results(mark: Mapping[str, Any]) -> bool:
+    """Whether a store has a finished run or, being one of several jobs, may have."""
+    return "summary" in mark or "jobs" in mark
+
+
+def read_attributes(group: str) -> dict[str, Any]:
+    """Of a Zarr group. Empty where there is none, or its metadata is damaged."""
+    try:
+        return dict(json.loads(read_bytes(f"{group}/{METADATA}"))["attributes"])
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError):
+        return {}
+    except (KeyError, RecursionError, TypeError, ValueError):
+        return {}
+
+
+def read_kind(location: str) -> str:
+    """What a store holds, whether it is complete or not."""
+    return str(read_mark(location).get("kind"))
+
+
+def read_summary(location: str, kind: Kind = "profile") -> dict[str, Any]:
+    mark = read_mark(location)
+    command = _COMMANDS.get(kind, kind)
+    if mark.get("kind") != kind:
+        raise UserError(
+            f"{location} is a {mark.get('kind')!r} store, and a {kind!r} store is needed. "
+            f"Make one with `tensortap {command}`."
+        )
+    if "summary" not in mark:
+        raise UserError(
+            f"{location} is incomplete: its run is still going, or was killed. "
+            f"Wait for it, or {command} again with --overwrite."
+        )
+    return dict(mark["summary"])
+
+
+@contextmanager
+def opened_array(
+    location: str, path: str, shape: Shape, run: str | None
+) -> Iterator["zarr.Array[Any]"]:
+    """A stored tensor, to be read by slices. A missing chunk would read as zeros, so is refused.
+
+    `run` is the summary's. It is checked last, since the store may be overwritten at any time.
+    """
+    import zarr  # slow to import, and only reading needs it
+
+    try:
+        with reaching(location):
+            array = zarr.open_array(zarr_store(location), path=path, mode="r")
+            if array.shape != shape or (array.size and array.nchunks_initialized < array.nchunks):
+                raise FileNotFoundError(path)
+            yield array
+        if (found := read_attributes(f"{location}/{path}")) and found.get("run") == run:
+            return
+    except (FileNotFoundError, ValueError):  # a truncated chunk raises the latter
+        pass
+    if find_mark(location).get("summary", {}).get("run") != run or not path.startswith(TENSORS):
+        raise UserError(f"{location} was overwritten after it was opened. Open it again.")
+    raise UserError(
+        f"{location} is damaged: {path} is missing or incomplete. Copy or profile it again."
+    )
+
+
+def read_mark(location: str) -> dict[str, Any]:
+    mark = find_mark(location)
+    if not mark:
+        state = "is not a tensortap store" if exists(location) else "does not exist"
+        raise UserError(f"{location} {state}. Make one with `tensortap profile MODEL -o RUN.zarr`.")
+    if mark.get("format_version") != FORMAT_VERSION:
+        raise UserError(
+            f"{location} has store format {mark.get('format_version')!r}, and this release reads "
+            f"format {FORMAT_VERSION}. Upgrade tensortap."
+        )
+    return mark
+
+
+def find_mark(location: str) -> dict[str, Any]:
+    """Empty where there is no store."""
+    mark = read_attributes(location).get(MARK)
+    return mark if isinstance(mark, dict) else {}

@@ -1,0 +1,1 @@
+"""`apply`, and the files that it writes."""

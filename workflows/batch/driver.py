@@ -1,0 +1,132 @@
+"""Submits the jobs' shards, and merges their records in order. It runs here or on a worker."""
+
+import functools
+import itertools
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from tensortap.pipeline.analysis.profile.batch_statistics import Tally
+from tensortap.pipeline.engine.executors import Call, Executor
+from tensortap.pipeline.engine.progress import Progress
+from tensortap.pipeline.errors import RunFailed
+from tensortap.pipeline.store.locations import exists
+from tensortap.workflows.batch.job import Job, Method
+from tensortap.workflows.batch.ledger import Ledger, read_shard, shard_keys
+from tensortap.workflows.batch.summary import summarise
+from tensortap.workflows.inputs.datasets import Sample
+
+Watcher = Callable[[Progress], None]
+
+
+@dataclass(frozen=True, slots=True)
+class Driver:
+    """`methods` are the jobs', with the models that the workers keep under the names `kept`.
+
+    `finish` ends the run's hold on its store, once every job has its summary.
+    """
+
+    jobs: Sequence[Job]
+    ledgers: Sequence[Ledger]
+    methods: Sequence[Method]
+    kept: Sequence[str]
+    finish: Callable[[], None]
+
+    def run(self, executor: Executor, watcher: Watcher | None = None) -> list[int]:
+        """How many samples were computed for each job, and not found in its store."""
+        computed: list[int] = []
+        try:
+            stored = [set(shard_keys(job.store)) for job in self.jobs]
+            # One stream for all jobs, so that no worker idles while a job's last shards end.
+            with closing(executor.stream(self._calls())) as results:
+                for job, ledger, keys in zip(self.jobs, self.ledgers, stored, strict=True):
+                    meter = _Meter(job, ledger, keys, [executor.report, *filter(None, [watcher])])
+                    computed.append(_merge(job, ledger, results, meter))
+        except Exception as error:
+            for ledger in self.ledgers[len(computed) :]:
+                ledger.note_failure(str(error) or type(error).__name__)
+            raise
+        finally:
+            for name in self.kept:
+                executor.release(name)
+        self.finish()
+        return computed
+
+    def as_task(self) -> Callable[[], None]:
+        """It holds no model. If its worker dies, Dask runs it again, and it resumes."""
+        pairs = zip(self.jobs, self.methods, strict=True)
+        return replace(self, jobs=[replace(job, method=m) for job, m in pairs])._run_on_worker
+
+    def _run_on_worker(self) -> None:
+        import distributed
+
+        from tensortap.pipeline.engine.cluster import Cluster
+
+        with distributed.worker_client() as client:
+            self.run(Cluster(client))
+
+    def _calls(self) -> Iterator[Call]:
+        for job, ledger, method in zip(self.jobs, self.ledgers, self.methods, strict=True):
+            shard = functools.partial(_run_shard, method, ledger, job.dataset.root)
+            for key, samples in job.shards(ledger.shard_size):
+                yield Call(job.name, functools.partial(shard, key, samples))
+
+
+@dataclass(frozen=True, slots=True)
+class _Shard:
+    key: str
+    tally: Tally
+    fresh: bool
+
+
+def _run_shard(
+    method: Method, ledger: Ledger, root: str, key: str, samples: list[Sample]
+) -> _Shard:
+    """A shard is computed whole or found whole, so a task that runs twice counts nothing twice."""
+    if stored := read_shard(ledger.store, key):
+        return _Shard(key, stored, fresh=False)
+    tally = Tally()
+    for sampled in method.tallies(samples):
+        tally.add(sampled)
+    if tally.failed and not exists(root):  # then the samples are not to blame
+        raise RunFailed(f"{root} was removed, or a worker cannot see it.")
+    ledger.write(key, tally)
+    return _Shard(key, tally, fresh=True)
+
+
+class _Meter:
+    """Samples from an earlier run count as done from the start, and not towards the rate."""
+
+    def __init__(
+        self, job: Job, ledger: Ledger, stored: set[str], watchers: Iterable[Watcher]
+    ) -> None:
+        self.stored, self._job, self._watchers = stored, job, watchers
+        shards = job.shards(ledger.shard_size) if stored else ()
+        self._earlier = sum(len(samples) for key, samples in shards if key in stored)
+        self._new, self._started = 0, time.monotonic()
+        self._report(Tally())
+
+    def count(self, shard: _Shard, total: Tally) -> None:
+        size = shard.tally.samples + len(shard.tally.failed)
+        self._new += 0 if shard.key in self.stored else size
+        self._report(total)
+
+    def _report(self, total: Tally) -> None:
+        job = self._job
+        rate = self._new / (time.monotonic() - self._started) if self._new else 0.0
+        counts = self._earlier + self._new, len(job.dataset), len(total.failed)
+        for watcher in self._watchers:
+            watcher(Progress(job.store, job.name, *counts, rate, total.flags))
+
+
+def _merge(job: Job, ledger: Ledger, results: Iterator[_Shard], meter: _Meter) -> int:
+    total, computed = Tally(), 0
+    for shard in itertools.islice(results, -(-len(job.dataset) // ledger.shard_size)):
+        total.add(shard.tally)
+        # A worker may store a shard and die, and the task's second run then finds the record.
+        if shard.fresh or shard.key not in meter.stored:
+            computed += shard.tally.samples
+        meter.count(shard, total)
+    ledger.finish(summarise(ledger.mark(), total, job.transdata(total)))
+    return computed

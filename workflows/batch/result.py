@@ -1,0 +1,89 @@
+"""The result of a batch, as its store holds it."""
+
+import copy
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tensortap.pipeline.analysis.profile.batch_statistics import Tally
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.store.reader import (
+    FORMAT_VERSION,
+    JOBS,
+    read_mark,
+    read_summary,
+    store_location,
+)
+from tensortap.pipeline.store.writer import drafts_of
+from tensortap.workflows.batch.ledger import stored_shards
+from tensortap.workflows.batch.summary import summarise
+
+_log = logging.getLogger(__name__)
+
+
+class Batch:
+    """One job or several, finished or as far as they have come."""
+
+    def __init__(
+        self, store: str, computed: Mapping[str, int] | None = None, draft: str | None = None
+    ) -> None:
+        """With `draft`, it is the batch there, which is to replace the store's."""
+        self._store = store
+        try:
+            self._summary = _read(draft or store, computed or {})
+        except (KeyError, TypeError, ValueError) as error:
+            raise UserError(f"{store} is damaged. Run the batch again.") from error
+
+    @property
+    def store(self) -> str:
+        return self._store
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `tensortap batch --json` prints."""
+        return copy.deepcopy(self._summary)
+
+    def __repr__(self) -> str:
+        summary = self._summary
+        return f"<Batch in {self._store}: {summary['samples']} of {summary['total']} samples>"
+
+
+def open_batch(store: str | os.PathLike[str]) -> Batch:
+    """Open a batch's store, also while it runs or after it was stopped."""
+    batch = Batch(store_location(store))
+    for draft in drafts_of(batch.store):
+        _log.warning(f"This is the earlier run. The one that is to replace it is in {draft}")
+    return batch
+
+
+def job_store(store: str, name: str) -> str:
+    return f"{store}/{JOBS}/{name}"
+
+
+def _read(store: str, computed: Mapping[str, int]) -> dict[str, Any]:
+    mark = read_mark(store)
+    if mark.get("kind") == "batch" and "jobs" in mark:
+        root = f"{store}/{mark['draft']}" if "draft" in mark else store
+        stores = {name: job_store(root, name) for name in mark["jobs"]}
+        jobs = [{"name": name, "store": at, **_job(at, computed)} for name, at in stores.items()]
+        return {
+            "format_version": FORMAT_VERSION,
+            "complete": all(job["complete"] for job in jobs),
+            **{key: sum(job[key] for job in jobs) for key in ("total", "samples", "computed")},
+            "failed": [{"job": job["name"], **entry} for job in jobs for entry in job["failed"]],
+            "jobs": jobs,
+        }
+    return _job(store, computed)
+
+
+def _job(store: str, computed: Mapping[str, int]) -> dict[str, Any]:
+    mark = read_mark(store)
+    if "summary" in mark or "heading" not in mark:
+        summary = read_summary(store, "batch")
+        if "tensors" not in summary:
+            raise KeyError("tensors")
+        return summary | {"computed": computed.get(store, 0)}
+    tally = Tally()
+    for shard in stored_shards(store):
+        tally.add(shard)
+    return summarise(mark, tally, None, complete=False)

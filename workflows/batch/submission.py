@@ -1,0 +1,179 @@
+"""Checks all of a batch before any work, then sets up its stores and its workers."""
+
+import functools
+import logging
+import os
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tensortap.pipeline.dispatch.plugins import load_plugin
+from tensortap.pipeline.engine.executors import Executor
+from tensortap.pipeline.engine.progress import job_name
+from tensortap.pipeline.errors import RunFailed, UserError
+from tensortap.pipeline.ir.fingerprint import fingerprint
+from tensortap.pipeline.store.locations import exists
+from tensortap.pipeline.store.reader import (
+    JOBS,
+    find_mark,
+    holds_results,
+    read_mark,
+    store_location,
+)
+from tensortap.pipeline.store.writer import StoreWriter, check_writable
+from tensortap.workflows.batch.driver import Driver, Watcher
+from tensortap.workflows.batch.job import Job
+from tensortap.workflows.batch.jobs_file import read_jobs
+from tensortap.workflows.batch.ledger import Ledger, can_resume
+from tensortap.workflows.batch.result import Batch, job_store
+from tensortap.workflows.batch.settings import Settings
+from tensortap.workflows.inputs.datasets import open_dataset
+from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.inputs.samples import SampleReader
+from tensortap.workflows.options import Place
+
+_log = logging.getLogger(__name__)
+
+
+class Submission:
+    """Making one writes nothing, and refuses whatever can be known to be wrong."""
+
+    def __init__(
+        self,
+        model: Place,
+        dataset: Place | None,
+        output: Place | None,
+        overwrite: bool,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._overwrite, self._several = overwrite, os.fspath(model).lower().endswith(".toml")
+        self._load = functools.cache(Model)
+        if self._several:
+            self._from_file(Path(model), output, {"dataset": dataset, **options})
+        elif dataset is None or output is None:
+            raise UserError(
+                "A batch needs a dataset, and a store to resume from: "
+                "tensortap batch MODEL DATASET -o RUN.zarr, or tensortap batch JOBS.toml"
+            )
+        else:
+            self._store = store_location(output)
+            settings = Settings.of({"model": model, "dataset": dataset, **options})
+            job = self._job("", self._store, settings)
+            self._jobs = [replace(job, name=job_name(settings.model, job.setup["precision"]))]
+        if overwrite:
+            check_writable(self._store, overwrite)
+            return
+        if self._several:
+            can_resume(self._store, None)
+        for job in self._jobs:
+            can_resume(job.store, job)
+
+    def run(self, executor: Executor, watcher: Watcher | None = None) -> Batch:
+        driver = self._driver(executor)
+        _log.info(f"The run is stored in {self._store}; the same command resumes it.")
+        stores = [job.store for job in self._jobs]
+        return Batch(self._store, dict(zip(stores, driver.run(executor, watcher), strict=True)))
+
+    def detach(self, executor: Executor) -> Batch:
+        from tensortap.pipeline.engine.cluster import Cluster
+
+        assert isinstance(executor, Cluster), "check_detach has refused any other"
+        driver = self._driver(executor)
+        started = Batch(self._store, draft=self._root)
+        executor.detach(driver.as_task())
+        _log.info(
+            f"It runs on the cluster. To follow it: tensortap show {shlex.quote(self._store)}"
+        )
+        return started
+
+    def _from_file(self, path: Path, output: Place | None, options: Mapping[str, Any]) -> None:
+        default = Settings("", "")
+        if given := [k for k, x in options.items() if x not in (None, getattr(default, k, None))]:
+            raise UserError(f"The jobs are described by {path}. Set {given[0]} in that file.")
+        file = read_jobs(path)
+        self._store, self._jobs = store_location(output or file.output), []
+        for name, settings in file.jobs.items():
+            try:
+                self._jobs.append(self._job(name, job_store(self._store, name), settings))
+            except UserError as error:
+                raise UserError(f"{path}: In the job {name!r}: {error}") from None
+
+    def _job(self, name: str, store: str, settings: Settings) -> Job:
+        for plugin in settings.plugins:
+            load_plugin(plugin)
+        model = self._load(settings.model, settings.target)
+        reader = SampleReader(model.graph.inputs, settings.images, model.graph.overridable)
+        dataset = open_dataset(settings.dataset, reader)
+        return Job.of(name, store, settings, model, dataset)
+
+    def _driver(self, executor: Executor) -> Driver:
+        for root in dict.fromkeys(job.dataset.root for job in self._jobs):
+            if not all(executor.on_workers(_is_there, root)):
+                raise UserError(
+                    f"Not every worker can see {root}. Put the dataset in a folder that they "
+                    "share, or at an s3:// URL for which they have the keys."
+                )
+        writer = self._claim(executor)
+        # A finished run stays until this one is complete, which meanwhile is a store in the draft.
+        drafted = self._overwrite and holds_results(find_mark(self._store))
+        self._root = root = writer.draft if drafted else self._store
+        jobs = [replace(j, store=root + j.store.removeprefix(self._store)) for j in self._jobs]
+        writers = {self._store: writer}
+        with ExitStack() as on_failure, writer.explaining_errors():
+            if self._overwrite and not drafted:
+                writer.clear()
+            for store in (root, *(job.store for job in jobs)):
+                writers[store] = writers.get(store) or StoreWriter.claim(store, "batch")
+                on_failure.callback(writers[store].release)
+                writer.check_owner()  # or else the stores inside it are another run's
+            ledgers = [Ledger.open(job, writers[job.store]) for job in jobs]
+            if self._several:
+                writers[root].write_group(JOBS, {})
+                writers[root].mark({"jobs": [job.name for job in jobs]})
+            on_failure.pop_all()
+        kept, methods = {}, []
+        for job in jobs:
+            # A resumed run replaces what a killed one left on the workers, as the name is the same.
+            name = f"tensortap-{fingerprint(self._store, job.setup['model'], job.setup['target'])}"
+            if name not in kept:
+                kept[name] = executor.keep(name, job.method.model())
+            methods.append(replace(job.method, model=kept[name]))
+        finish = functools.partial(_finish, list(writers.values()), drafted)
+        return Driver(jobs, ledgers, methods, list(kept), finish)
+
+    def _claim(self, executor: Executor) -> StoreWriter:
+        """The draft is named by the jobs, so that the same command resumes it."""
+        draft_name = fingerprint([(job.name, job.setup) for job in self._jobs])
+        writer = StoreWriter.claim(self._store, "batch", draft_name)
+        try:
+            executor.check_reaches(self._store)
+        except UserError:
+            writer.release()
+            raise
+        return writer
+
+
+def _finish(writers: Sequence[StoreWriter], drafted: bool) -> None:
+    """The first writer owns the store, and the others the stores inside it."""
+    outer, *inner = writers
+    with outer.explaining_errors():
+        for writer in inner:
+            writer.finish()
+        if drafted:
+            outer.publish(read_mark(outer.draft))
+    outer.finish()
+
+
+def check_detach(detach: bool, has_cluster: bool) -> None:
+    if detach and not has_cluster:
+        raise UserError("--detach needs --scheduler: a local cluster ends with this command.")
+
+
+def _is_there(location: str) -> bool:
+    try:
+        return exists(location)
+    except (ImportError, RunFailed, UserError):
+        return False

@@ -1,0 +1,151 @@
+"""Measures each pair: by its values where both sides have them, and by its figures otherwise."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensortap.ops.tensors import Array
+from tensortap.pipeline.errors import dims
+from tensortap.pipeline.stats.deviation import Deviation
+from tensortap.workflows.compare.batches import without_batch
+from tensortap.workflows.compare.figures import as_row, figures_of, gap
+from tensortap.workflows.compare.layouts import same_shape, unpacked
+from tensortap.workflows.compare.limits import Limits
+from tensortap.workflows.compare.matching import Pair
+from tensortap.workflows.formats.side import Entry, Figures, Values
+
+# Indices, shapes and masks: one that is off by 1 is as wrong as any other.
+_DISCRETE = ("int32", "int64", "bool")
+# A layout must do this much better than the plain order, or it only happens to fit a wrong tensor.
+_CONVINCING_DB = 10
+
+
+@dataclass(frozen=True, slots=True)
+class Measurement:
+    """`basis` is "values", "figures" or "shape". A `silent` pair agrees even in a broken run.
+
+    `fault` says in words what is wrong, where the SNR does not.
+    """
+
+    pair: Pair
+    basis: str
+    snr_db: float
+    ok: bool
+    silent: bool = False
+    cosine: float | None = None
+    max_abs_error: float | None = None
+    figures: tuple[Figures, Figures] | None = None
+    layout: str | None = None
+    fault: str | None = None
+
+
+def measure_all(pairs: Sequence[Pair], limits: Limits) -> tuple[list[Measurement], int | None]:
+    """Of the pairs that have anything to compare. Also the sample, if one side ran a batch."""
+    sides, sample = without_batch([(pair.reference, pair.other) for pair in pairs])
+    found = (_measure(pair, *entries, limits) for pair, entries in zip(pairs, sides, strict=True))
+    return [measurement for measurement in found if measurement], sample
+
+
+def _measure(pair: Pair, ours: Entry, theirs: Entry, limits: Limits) -> Measurement | None:
+    if not all(entry.values or entry.figures for entry in (ours, theirs)):
+        return None
+    if (ours.dtype == "int8") != (theirs.dtype == "int8"):  # raw codes, whose scale is unknown
+        return None
+    best = None
+    if same_shape(ours, theirs) or (_permuted(ours, theirs) and not _have_values(ours, theirs)):
+        best = _measure_plain(pair, ours, theirs, limits)
+        if best.ok or best.basis == "figures":
+            return best
+    needed = -math.inf if best is None else best.snr_db + _CONVINCING_DB
+    for layout, entries in _layouts(ours, theirs):
+        found = replace(_measure_plain(pair, *entries, limits), layout=layout)
+        if found.ok:
+            return found
+        if best is None or found.snr_db > needed:
+            best, needed = found, found.snr_db
+    fault = f"its shape is {dims(theirs.shape)}, not {dims(ours.shape)}"
+    return best or Measurement(pair, "shape", -math.inf, False, fault=fault)
+
+
+def _layouts(ours: Entry, theirs: Entry) -> Iterator[tuple[str, tuple[Entry, Entry]]]:
+    """Either side may be the packed one, but a store's values always lie as its shape says."""
+    differ = ours.shape != theirs.shape
+    if differ or theirs.layer is None:
+        yield from ((name, (ours, plain)) for name, plain in unpacked(theirs, ours.shape))
+    if differ or ours.layer is None:
+        yield from ((name, (plain, theirs)) for name, plain in unpacked(ours, theirs.shape))
+
+
+def _permuted(ours: Entry, theirs: Entry) -> bool:
+    """Whether one has its channels last, which leaves the figures as they are."""
+    shapes = (ours.shape, theirs.shape)
+    return any(len(a) > 3 and (a[0], *a[2:], a[1]) == b for a, b in (shapes, shapes[::-1]))
+
+
+def _have_values(ours: Entry, theirs: Entry) -> bool:
+    return bool(ours.values and theirs.values)
+
+
+def _measure_plain(pair: Pair, ours: Entry, theirs: Entry, limits: Limits) -> Measurement:
+    discrete = ours.dtype in _DISCRETE or theirs.dtype in _DISCRETE
+    if ours.values and theirs.values:
+        return _by_values(pair, ours.values, theirs.values, limits, discrete)
+    first, second = (
+        e.figures or figures_of(e.values() if e.values else ()) for e in (ours, theirs)
+    )
+    error, scale = map(float, gap(np.array(as_row(first)), np.array(as_row(second))))
+    snr = math.inf if not error else _decibels(scale / error)
+    ok = snr >= limits.min_snr_db or error <= limits.floor
+    silent = ok and (discrete or scale <= limits.floor or snr < limits.min_snr_db)
+    return Measurement(pair, "figures", snr, ok, silent, figures=(first, second))
+
+
+def _by_values(
+    pair: Pair, ours: Values, theirs: Values, limits: Limits, discrete: bool
+) -> Measurement:
+    deviation, differing = Deviation(), 0
+    for first, second in _in_step(ours(), theirs()):
+        deviation = deviation.merge(Deviation.of(first, second))
+        differing += int(np.count_nonzero(first != second)) if discrete else 0
+    ok = deviation.snr_db >= limits.min_snr_db or deviation.max_abs_error <= limits.floor
+    fault = _non_finite(deviation)
+    if differing:
+        ok = _decibels(math.sqrt(deviation.size / differing)) >= limits.min_snr_db
+        fault = f"{differing:,} of its {deviation.size:,} values differ"
+    tiny = deviation.peak <= limits.floor or deviation.snr_db < limits.min_snr_db
+    return Measurement(
+        pair,
+        "values",
+        deviation.snr_db,
+        ok,
+        silent=ok and (discrete or tiny),
+        cosine=deviation.cosine,
+        max_abs_error=deviation.max_abs_error,
+        fault=None if ok else fault,
+    )
+
+
+def _non_finite(deviation: Deviation) -> str | None:
+    if deviation.nan or deviation.inf:
+        return f"it has {deviation.nan:,} new NaN and {deviation.inf:,} new infinite values"
+    if deviation.turned_finite:
+        return f"{deviation.turned_finite:,} of its values are finite, and the reference's are not"
+    return None
+
+
+def _decibels(ratio: float) -> float:
+    return 20 * math.log10(ratio) if ratio > 0 else -math.inf
+
+
+def _in_step(ours: Iterator[Array], theirs: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
+    """Runs of equal length, from sides that have the same size and are cut in different places."""
+    second: Array = np.empty(0)
+    for first in ours:
+        while first.size:
+            if not second.size:
+                second = next(theirs)
+            count = min(first.size, second.size)
+            yield first[:count], second[:count]
+            first, second = first[count:], second[count:]

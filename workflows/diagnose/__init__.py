@@ -1,0 +1,1 @@
+"""`diagnose`, and the model that it writes."""

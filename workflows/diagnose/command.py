@@ -1,0 +1,195 @@
+"""Which layers break a model in low precision, why, and the fix."""
+
+import copy
+import logging
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+from tensortap.ops.tensors import Array, is_float
+from tensortap.pipeline.analysis.diagnosis.inquiry import Inquiry, output_rows, passes
+from tensortap.pipeline.analysis.diagnosis.survey import PRECISIONS, Survey
+from tensortap.pipeline.engine.executors import Executor
+from tensortap.pipeline.errors import UserError, listing
+from tensortap.pipeline.numerics.policy import Numerics
+from tensortap.pipeline.planner.stages import Parallelism
+from tensortap.pipeline.stats.statistics import Statistics
+from tensortap.pipeline.store.reader import FORMAT_VERSION, store_location
+from tensortap.pipeline.store.writer import check_writable, write_summary
+from tensortap.workflows.diagnose.fix import destination, write_fixed
+from tensortap.workflows.inputs.given import ImageOptions, Inputs, given_arrays
+from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.options import checked_blocks, parse_size, several
+from tensortap.workflows.placement import open_executor
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_log = logging.getLogger(__name__)
+_NEXT_TO_ZERO = 1e-3
+
+
+class Diagnosis:
+    """What `diagnose` found."""
+
+    def __init__(self, summary: dict[str, Any]) -> None:
+        self._summary = summary
+
+    @property
+    def verdict(self) -> str:
+        """`ok` or `degraded`."""
+        return str(self._summary["verdict"])
+
+    @property
+    def keep_fp32(self) -> list[str]:
+        """The layers that restore the outputs when they are kept in float32."""
+        return list(self._summary["keep_fp32"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `tensortap diagnose --json` prints."""
+        return copy.deepcopy(self._summary)
+
+    def __repr__(self) -> str:
+        model, precision = self._summary["model"], self._summary["precision"]
+        return f"<Diagnosis of {model} in {precision}: {self.verdict}>"
+
+
+def diagnose(
+    model: str | os.PathLike[str],
+    inputs: Inputs = None,
+    *,
+    precision: str | None = None,
+    min_snr: float = 20.0,
+    fix: str | os.PathLike[str] | None = None,
+    output: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    sample: str | os.PathLike[str] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    fill: str = "ones",
+    seed: int = 0,
+    target: str = "host",
+    overflow: str = "inf",
+    keep_fp32: str | Iterable[str] = (),
+    blocks: int | None = None,
+    memory_limit: int | str | None = None,
+    threads: int | None = None,
+    workers: int | None = None,
+    dashboard: bool = False,
+    scheduler: str | None = None,
+    client: "Client | None" = None,
+    preload: str | os.PathLike[str] | None = None,
+    **images: Unpack[ImageOptions],
+) -> Diagnosis:
+    """Run a model in float32 and in low precision, and find the layers that spoil its outputs.
+
+    `inputs` are arrays by name, or files as `-i` takes them. The options are the flags of
+    `tensortap diagnose`, and `client` is a Dask client to run on.
+    """
+    blocks, limit = checked_blocks(blocks), parse_size(memory_limit)
+    if not math.isfinite(min_snr):
+        raise UserError(f"--min-snr must be a finite number of dB, not {min_snr}.")
+    loaded = Model(model, target)
+    location = None if output is None else store_location(output)
+    fixed = None if fix is None else destination(fix, loaded, overwrite)
+    if location is not None:
+        check_writable(location, overwrite)
+    given = given_arrays(loaded.graph, inputs, sample, images)
+    loaded = loaded.overridden_by(given)
+    low = _low_precision(loaded, precision, overflow, several(keep_fp32))
+    feeds = loaded.feeds(given, shapes, fill, seed)
+    executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
+    with closing(executor):
+        parallelism = Parallelism(executor.thread_count(), blocks, limit and limit // PRECISIONS)
+        bench = _Bench(feeds, executor, parallelism, min_snr)
+        inquiry = bench.inquire(loaded, low)
+        warnings = list(_warnings(inquiry, [name for name in feeds if name not in given]))
+        summary = {
+            "format_version": FORMAT_VERSION,
+            "model": loaded.name,
+            "target": loaded.target,
+            "precision": low.precision,
+            "overflow": low.overflow,
+            "min_snr_db": min_snr,
+            "warnings": warnings,
+            "fix": None,
+            **inquiry.to_dict(),
+        }
+        if fixed is not None and inquiry.found is not None:
+            summary |= bench.fix(loaded, inquiry, fixed)
+    for warning in warnings:
+        _log.warning(warning)
+    if location is not None:
+        write_summary(location, "diagnosis", summary, overwrite)
+        _log.info(f"The diagnosis is stored in {location}")
+    return Diagnosis(summary)
+
+
+@dataclass(frozen=True, slots=True)
+class _Bench:
+    """The inputs and the machine, on which any model can be tried."""
+
+    feeds: Mapping[str, Array]
+    executor: Executor
+    parallelism: Parallelism
+    min_snr: float
+
+    def inquire(self, model: Model, numerics: Numerics) -> Inquiry:
+        plan = model.plan(self.feeds, self.parallelism, numerics)
+        return Inquiry.of(Survey(plan, self.feeds, numerics, self.executor), self.min_snr)
+
+    def fix(self, model: Model, inquiry: Inquiry, path: Path) -> dict[str, Any]:
+        """Write the model, and measure what the file itself gives."""
+        low, written = replace(inquiry.survey.numerics, layers={}), model.as_written()
+        if written is not model:
+            # The file rounds what a fusion or a Paddle op does not, so more may have to be kept.
+            kept = set(inquiry.keep)
+            members = {n for layer in model.graph.layers if layer.name in kept for n in layer.names}
+            parts = (layer.name for layer in written.graph.layers if layer.names[0] in members)
+            inquiry = self.inquire(written, low.keeping(parts))
+        write_fixed(written, low.keeping(inquiry.keep), path)
+        plan = Model(path, "host").plan(self.feeds, self.parallelism)
+        outputs = inquiry.survey.outputs_of(plan, Numerics(saturate=low.saturate))
+        verdict = "ok" if passes(outputs, self.min_snr) else "degraded"
+        return {
+            "fix": {"path": str(path), "verdict": verdict, "keep_fp32": inquiry.keep},
+            "outputs_after": output_rows(outputs),
+        }
+
+
+def _low_precision(model: Model, name: str | None, overflow: str, keep: Sequence[str]) -> Numerics:
+    """By default the target's, or fp16 on a target that runs in float32."""
+    numerics = model.numerics(name, overflow, keep)
+    if numerics.default.outputs is None and name is not None:
+        raise UserError("float32 is the reference. Give --precision fp16 or bf16 to diagnose.")
+    return numerics if numerics.default.outputs else model.numerics("fp16", overflow, keep)
+
+
+def _warnings(inquiry: Inquiry, filled: Sequence[str]) -> Iterator[str]:
+    """What may make the verdict mislead."""
+    survey = inquiry.survey
+    if filled:
+        yield (
+            f"Filled inputs ({listing(filled)}) can hide a fault, or cause one that real data "
+            "would not. Give real inputs with -i."
+        )
+    for name, values in survey.reference.items():
+        found = Statistics.of(values)
+        peak = max(map(abs, found.finite_range))
+        if not is_float(values.dtype):
+            if survey.outputs[name].noise and not survey.failure:
+                yield f"The output {name!r} holds integers, and some changed. An SNR may hide that."
+        elif found.nan or found.inf:
+            yield f"The output {name!r} has NaN or infinity in float32 too. Check the inputs."
+        elif peak < _NEXT_TO_ZERO:
+            yield (
+                f"The output {name!r} is next to zero in float32 (at most {peak:.3g}), so its SNR "
+                "says little. Give inputs on which the model finds something."
+            )
+    if survey.failure:
+        yield f"In {survey.numerics.precision} the model stops. {survey.failure}"
+    if inquiry.found is None:
+        yield "Two float32 runs differ, so no kept layers can help. Is a layer random?"

@@ -1,0 +1,1 @@
+"""From files and flags to a model, its feeds and its datasets."""

@@ -1,0 +1,185 @@
+"""Checks the user's inputs against the model's, and fills in those that were not given."""
+
+import logging
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tensortap.ops.tensors import Array, Shape, is_float
+from tensortap.pipeline.errors import UserError, did_you_mean, dims, listing
+from tensortap.pipeline.ir.graph import Graph, Input
+from tensortap.pipeline.ir.lods import levels_among, offsets_of
+from tensortap.workflows.formats.raw import RawBytes
+from tensortap.workflows.inputs.offsets import resolve_offsets
+
+_log = logging.getLogger(__name__)
+_FILLS = ("ones", "random")
+_LAYOUT_MENDS = {
+    (0, 3, 1, 2): "It looks like NHWC, and the model takes NCHW",
+    (0, 2, 3, 1): "It looks like NCHW, and the model takes NHWC",
+}
+
+
+def without_results(graph: Graph, given: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+    """A file of test data often holds the model's results beside its inputs."""
+    if given.keys() <= {wanted.name for wanted in graph.inputs}:
+        return dict(given)
+    computed = [name for layer in graph.layers for name in (*layer.outputs, *layer.members)]
+    results = given.keys() & {*computed, *offsets_of(graph, computed)}
+    if not results or any(wanted.name not in given for wanted in graph.inputs):
+        return dict(given)
+    _log.info(f"The model computes {listing(sorted(results))}, so the given values are not used.")
+    return {name: value for name, value in given.items() if name not in results}
+
+
+def resolve_feeds(
+    declared: Sequence[Input],
+    given: Mapping[str, ArrayLike],
+    shapes: Mapping[str, Sequence[int]],
+    fill: str = "ones",
+    seed: int = 0,
+) -> dict[str, Array]:
+    """An array for each of the model's inputs, in the model's order."""
+    if fill not in _FILLS:
+        raise UserError(f"There is no fill {fill!r}. Choose from {listing(_FILLS)}.")
+    inputs = {wanted.name: wanted for wanted in declared}
+    _check_names([*given, *shapes], inputs)
+    raw = {name: value for name, value in given.items() if isinstance(value, RawBytes)}
+    typed = (name for name in given if name not in raw)
+    arrays = {name: _converted(inputs[name], _array(name, given[name])) for name in typed}
+    known = {name: tuple(shape) for name, shape in shapes.items()}
+    for name, array in arrays.items():
+        if known.setdefault(name, array.shape) != array.shape:
+            resizing = " An image is resized with --size HxW." if array.ndim == 4 else ""
+            raise UserError(
+                f"The input {name!r} has the shape {dims(array.shape)}, "
+                f"but --shape says {dims(known[name])}. Leave out --shape.{resizing}"
+            )
+    symbols: dict[str, int] = {}
+    for name, shape in known.items():
+        _check_shape(inputs[name], shape)
+        pairs = zip(inputs[name].dims or (), shape, strict=False)
+        symbols |= {dim: length for dim, length in pairs if isinstance(dim, str)}
+    random = np.random.default_rng(seed) if fill == "random" else None
+    lods = {name: levels_among(name, inputs) for name in inputs}
+    offsets = {name for levels in lods.values() for name in levels}
+    for name in offsets.intersection(raw):  # of any length, and needed before their tensors
+        arrays[name] = raw[name].as_input(inputs[name], (raw[name].size // 8,))
+    for name, wanted in inputs.items():
+        if name not in arrays and name not in offsets:
+            batch = _rows_divided(lods[name], arrays)
+            shape = known[name] if name in known else _default_shape(wanted, symbols, batch)
+            if name in raw:
+                arrays[name] = raw[name].as_input(wanted, shape)
+            else:
+                arrays[name] = _filled(wanted, shape, random)
+                filler = "ones" if random is None else f"random values (seed {seed})"
+                _log.info(
+                    f"The input {name!r} {dims(shape)} was not given; it is filled with {filler}."
+                )
+        if lods[name]:
+            arrays |= resolve_offsets(name, len(np.atleast_1d(arrays[name])), lods[name], arrays)
+    return {name: arrays[name] for name in inputs}
+
+
+def _check_names(names: Iterable[str], inputs: Mapping[str, Input]) -> None:
+    for name in names:
+        if name not in inputs:
+            raise UserError(
+                f"The model has no input {name!r}; its inputs are {listing(inputs)}."
+                + did_you_mean(name, inputs)
+            )
+
+
+def _array(name: str, value: ArrayLike) -> Array:
+    try:
+        return np.asarray(value)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise UserError(f"The input {name!r} is not an array of numbers: {error}") from None
+
+
+def _rows_divided(levels: Sequence[str], arrays: Mapping[str, Array]) -> int:
+    """The rows that a tensor's offsets imply, or 1 where it has none."""
+    return int(arrays[levels[-1]].max(initial=0)) if levels and levels[-1] in arrays else 1
+
+
+def _converted(wanted: Input, array: Array) -> Array:
+    """Convert among floats, or among integers and flags, where every value stays in range."""
+    if array.dtype.newbyteorder("=") == wanted.dtype:
+        return array.astype(wanted.dtype, copy=False)
+    problem = f"The input {wanted.name!r} is {array.dtype}, but the model takes {wanted.dtype}"
+    floats = is_float(array.dtype) and is_float(wanted.dtype)
+    if not (floats or (array.dtype.kind in "biu" and wanted.dtype.kind in "biu")):
+        raise UserError(f"{problem}. Preprocess it as the model expects, and save it in that type.")
+    with np.errstate(over="ignore"):
+        converted = array.astype(wanted.dtype)
+    kept = np.isfinite(converted) == np.isfinite(array) if floats else converted == array
+    if not kept.all():
+        raise UserError(f"{problem}, which cannot hold its value {array[~kept].flat[0]}.")
+    _log.info(f"{problem}; it was converted.")
+    return converted
+
+
+def _fits(wanted: Input, shape: Shape) -> bool:
+    return wanted.dims is None or (
+        len(wanted.dims) == len(shape)
+        and all(n == dim for dim, n in zip(wanted.dims, shape, strict=True) if isinstance(dim, int))
+    )
+
+
+def _check_shape(wanted: Input, shape: Shape) -> None:
+    if min(shape, default=0) < 0:
+        raise UserError(f"The shape {dims(shape)} of {wanted.name!r} has a negative length.")
+    if _fits(wanted, shape):
+        return
+    raise UserError(
+        f"The input {wanted.name!r} has the shape {dims(shape)}, "
+        f"but the model takes {_declared_dims(wanted)}.{_shape_mend(wanted, shape)}"
+    )
+
+
+def _shape_mend(wanted: Input, shape: Shape) -> str:
+    if _fits(wanted, (1, *shape)):
+        return " It lacks the leading batch axis."
+    batched, first = ((1, *shape), "add a batch axis and ") if len(shape) == 3 else (shape, "")
+    for order, likeness in _LAYOUT_MENDS.items():
+        if len(batched) == len(order) and _fits(wanted, tuple(batched[axis] for axis in order)):
+            return f" {likeness}: {first}transpose it by {order}."
+    return ""
+
+
+def _default_shape(wanted: Input, symbols: Mapping[str, int], batch: int) -> Shape:
+    """Open dimensions follow the inputs that share their symbol; an open first one is `batch`."""
+    lengths = [symbols.get(dim) if isinstance(dim, str) else dim for dim in wanted.dims or ()]
+    if lengths and lengths[0] is None:
+        lengths[0] = batch
+    if wanted.dims is not None and None not in lengths:
+        return tuple(length for length in lengths if length is not None)
+    typed = ",".join("N" if length is None else str(length) for length in lengths) or "N,N"
+    raise UserError(
+        f"The input {wanted.name!r} has open dimensions: {_declared_dims(wanted)}. Give the input "
+        "with -i in a file that holds its shape, "
+        f"or set each N in --shape {shlex.quote(f'{wanted.name}={typed}')}"
+    )
+
+
+def _declared_dims(wanted: Input) -> str:
+    if wanted.dims is None:
+        return "any rank"
+    return dims(dim if isinstance(dim, int) else "?" for dim in wanted.dims)
+
+
+def _filled(wanted: Input, shape: Shape, random: np.random.Generator | None) -> Array:
+    """Random floats lie in [0, 1). Random integers are 0 or 1, so that they are valid indices."""
+    try:
+        if random is None:
+            return np.ones(shape, wanted.dtype)
+        if is_float(wanted.dtype):
+            return random.random(shape, np.float32).astype(wanted.dtype, copy=False)
+        return random.integers(2, size=shape, dtype=np.uint8).astype(wanted.dtype)
+    except (MemoryError, ValueError):
+        raise UserError(
+            f"The input {wanted.name!r} {dims(shape)} does not fit in memory."
+        ) from None

@@ -1,0 +1,129 @@
+"""A loaded model with its plans: what every job that runs a model starts from."""
+
+import copy
+import functools
+import os
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from numpy.typing import ArrayLike
+
+from tensortap.ops.tensors import Array, TensorType
+from tensortap.pipeline.dispatch.binding import bind_graph, kernels_of
+from tensortap.pipeline.errors import UserError, did_you_mean
+from tensortap.pipeline.frontends.load import load_model
+from tensortap.pipeline.ir.graph import Graph, Input
+from tensortap.pipeline.ir.sources import Source
+from tensortap.pipeline.numerics.policy import Numerics
+from tensortap.pipeline.passes.splitting import split_layers
+from tensortap.pipeline.planner.plan import Plan, make_plan
+from tensortap.pipeline.planner.shapes import infer_facts
+from tensortap.pipeline.planner.stages import Parallelism
+from tensortap.pipeline.targets.table import find_target
+from tensortap.pipeline.targets.target import HOST
+from tensortap.workflows.inputs.feeds import resolve_feeds, without_results
+from tensortap.workflows.options import several
+
+_PLANS_KEPT = 16
+
+
+class Model:
+    """`graph` has the target's fusions. A plan's graph has its conversions too."""
+
+    def __init__(self, name: str | os.PathLike[str], target: str, mem_reuse: bool = True) -> None:
+        self._target, self._mem_reuse = find_target(target), mem_reuse
+        self.name, self.target = os.fspath(name), self._target.name
+        self.defaults: dict[str, Source] = {}  # of the weights that are fed
+        self._prepare(load_model(self.name))
+        self._start_caches()
+
+    def __getstate__(self) -> dict[str, object]:
+        """A worker that is sent the model makes its own plans."""
+        return {name: value for name, value in vars(self).items() if name not in ("_plan", "_fed")}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._start_caches()
+
+    def overridden_by(self, given: Container[str]) -> "Model":
+        """With each weight that is given a feed made an input, which no fusion can then fold."""
+        fed = tuple(weight for weight in self.graph.overridable if weight.name in given)
+        return self._fed(fed) if fed else self
+
+    def as_written(self) -> "Model":
+        """With the layers that it has as an ONNX file: none fused, and one for each node."""
+        model, graph = copy.copy(self), split_layers(self._loaded)
+        if self._target is HOST and graph is self._loaded:
+            return self
+        model._target, model.target = HOST, HOST.name
+        model._prepare(graph)
+        return model
+
+    def feeds(
+        self,
+        given: Mapping[str, ArrayLike],
+        shapes: Mapping[str, Sequence[int]] | None = None,
+        fill: str = "ones",
+        seed: int = 0,
+    ) -> dict[str, Array]:
+        """An array for each input: checked where it is given, and filled where it is not."""
+        graph = self.overridden_by(given).graph
+        return resolve_feeds(graph.inputs, without_results(graph, given), shapes or {}, fill, seed)
+
+    def plan(
+        self,
+        feeds: Mapping[str, Array],
+        parallelism: Parallelism,
+        numerics: Numerics | None = None,
+    ) -> Plan:
+        """The layers that the device runs with `numerics`, by default the target's own.
+
+        Any other numerics can be run on the plan.
+        """
+        types = tuple((name, TensorType.of(value)) for name, value in feeds.items())
+        placed_for = (
+            numerics.precision if numerics and self._target.place else self._target.precision
+        )
+        return self.overridden_by(feeds)._plan(types, parallelism, placed_for)
+
+    def numerics(
+        self, name: str | None, overflow: str, keep_fp32: str | Iterable[str] = ()
+    ) -> Numerics:
+        """A kept layer may be given by any layer that was fused into it, or by their outputs."""
+        fused = {member: layer.name for layer in self.graph.layers for member in layer.names}
+        remaining = [layer for layer in self._loaded.layers if layer.name in fused]
+        layers = {output: fused[layer.name] for layer in remaining for output in layer.outputs}
+        layers |= fused
+        keep = set[str]()
+        for given in several(keep_fp32):
+            if given not in layers:
+                raise UserError(f"The model has no layer {given!r}.{did_you_mean(given, layers)}")
+            keep.add(layers[given])
+        return Numerics.named(name or self._target.precision, overflow, keep)
+
+    def _prepare(self, loaded: Graph) -> None:
+        self._loaded, self.graph = loaded, self._target.rewritten(loaded)
+        self._bindings, self._kernels = bind_graph(self.graph), kernels_of(self.graph)
+
+    def _start_caches(self) -> None:
+        self._plan = functools.lru_cache(_PLANS_KEPT)(self._make_plan)
+        self._fed = functools.lru_cache(_PLANS_KEPT)(self._with_inputs)
+
+    def _with_inputs(self, fed: tuple[Input, ...]) -> "Model":
+        model, graph, names = copy.copy(self), self._loaded, {weight.name for weight in fed}
+        weights = {name: source for name, source in graph.weights.items() if name not in names}
+        model.defaults = self.defaults | {name: graph.weights[name] for name in sorted(names)}
+        rest = tuple(weight for weight in graph.overridable if weight.name not in names)
+        model._prepare(replace(graph, inputs=graph.inputs + fed, weights=weights, overridable=rest))
+        return model
+
+    def _make_plan(
+        self, types: tuple[tuple[str, TensorType], ...], parallelism: Parallelism, precision: str
+    ) -> Plan:
+        graph, bindings, inputs = self.graph, self._bindings, dict(types)
+        if self._target.place:
+            graph = self._target.place(graph, infer_facts(graph, bindings, inputs), precision)
+            bindings = bind_graph(graph, self._kernels)
+        return make_plan(
+            graph, bindings, inputs, parallelism, self._mem_reuse, self._target.pooling
+        )

@@ -1,0 +1,124 @@
+"""The page of a TransData analysis, whose sections a profile and a batch have too."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tensortap.pipeline.analysis.transdata.classifier import Category
+from tensortap.pipeline.analysis.transdata.summary import (
+    ConversionRow,
+    TransDataSummary,
+    advice_on,
+    time_of,
+)
+from tensortap.workflows.output.html.page import Card, Page, Section, Verdict
+from tensortap.workflows.output.html.plots import BLUE, FAINT, add_tooltip, new_plot
+from tensortap.workflows.output.html.table import SHAPE, Entry, Field, Table, duration, whole
+from tensortap.workflows.output.text.text import size
+from tensortap.workflows.output.text.transdata import GUESSES, HOST_TIMES, NO_FORMATS, cause_words
+
+_NAME, _TIME = Field("Conversion", "name"), Field("Time", "duration_us", duration)
+_SHARE, _CAUSE = Field("Share", "percent", "{:.2f}%".format), Field("Because", "because")
+_FORMATS = Field("Formats", "formats")
+_CONVERSIONS = (
+    *(_NAME, _FORMATS, SHAPE, _CAUSE, Field("Category", "category")),
+    *(Field("Runs", "runs", whole), Field("Moves", "bytes", size), _TIME, _SHARE),
+)
+_SAVINGS = (Field("Cause", "because"), Field("Conversions", "count", whole), _TIME, _SHARE)
+
+
+def transdata_page(summary: TransDataSummary) -> Page:
+    figures = {
+        "Share of the time": f"{summary.percent(summary.transdata_us):.1f}%",
+        "Conversions": whole(summary.count),
+        "In conversions": duration(summary.transdata_us),
+        "In all tasks": duration(summary.total_us),
+    }
+    setup, sections = f"{summary.time_source} times", list(conversion_sections(summary))
+    return Page("TransData", setup, _verdict(summary), figures, sections)
+
+
+def _verdict(summary: TransDataSummary) -> Verdict:
+    if not summary.count:
+        return Verdict("good", "There are no conversions to remove.")
+    share = summary.percent(summary.transdata_us)
+    cost = f"Layout conversions take {share:.1f}% of the {summary.time_source}'s time"
+    if not summary.ranking:
+        return Verdict("neutral", f"{cost}.")
+    best = summary.ranking[0]
+    saved = summary.percent(best.duration_us)
+    return Verdict("warn", f"{cost}, {saved:.1f}% because {cause_words(best.culprit)}.")
+
+
+def conversion_sections(summary: TransDataSummary) -> Iterator[Section]:
+    if not summary.count:
+        return
+    entries = _entries(summary)
+    if categories := {name: rows for name, rows in summary.categories.items() if rows}:
+        guessed = any(row.culprit and row.culprit.guessed for row in summary.conversions)
+        caveats = [HOST_TIMES] * (summary.time_source == "host") + [GUESSES] * guessed
+        ranked = sorted(categories, key=lambda name: -time_of(categories[name]))
+        cards = [
+            Card(
+                f"{summary.percent(time_of(categories[name])):.1f}% of the time",
+                name.value,
+                advice_on(name, categories[name]),
+            )
+            for name in ranked
+        ]
+        caption = " ".join(["A segment is one conversion.", *caveats])
+        plot = _bars([name.value for name in ranked], entries)
+        yield Section("Conversions by category", caption, [plot], cards)
+    if summary.ranking:
+        savings = [
+            _timed(summary, saving.duration_us)
+            | {"because": cause_words(saving.culprit), "count": saving.count}
+            for saving in summary.ranking
+        ]
+        caption = "The most that mending each cause would save."
+        yield Section("Worth removing", caption, table=Table.of(_SAVINGS, savings))
+    table = Table.of(_CONVERSIONS, entries) if entries else None
+    yield Section("Conversions", "" if categories else NO_FORMATS, table=table)
+
+
+def _timed(summary: TransDataSummary, duration_us: float) -> dict[str, Any]:
+    return {"duration_us": duration_us, "percent": summary.percent(duration_us)}
+
+
+def _entries(summary: TransDataSummary) -> list[Entry]:
+    """The runs of one conversion share an entry. The slowest comes first."""
+    runs = defaultdict[ConversionRow, list[ConversionRow]](list)
+    for row in summary.conversions:
+        runs[replace(row, duration_us=0)].append(row)
+    return [
+        row.to_dict()
+        | _timed(summary, time_of(runs[row]))
+        | {
+            "runs": len(runs[row]),
+            "formats": row.input_format and f"{row.input_format} → {row.output_format}",
+            "because": row.culprit and cause_words(row.culprit),
+        }
+        for row in sorted(runs, key=lambda row: -time_of(runs[row]))
+    ]
+
+
+def _bars(categories: list[str], entries: list[Entry]) -> Any:
+    names = [entry["category"] or Category.OTHER.value for entry in entries]
+    lefts, ends = [], dict.fromkeys(categories, 0.0)
+    for name, entry in zip(names, entries, strict=True):
+        lefts.append(ends[name])
+        ends[name] += entry["percent"]
+    longest = max(ends.values()) or 1
+    plot = new_plot(36 * len(categories), x_range=(0, longest * 1.03), y_range=categories[::-1])
+    plot.xaxis.axis_label = "Share of all the time, %"
+    plot.xgrid.update(visible=True, grid_line_color=FAINT)
+    plot.ygrid.visible = False
+    shares = np.array([entry["percent"] for entry in entries])
+    parted = np.where(shares > longest / 200, 1, 0)  # an outline would hide a thin segment
+    look = {"fill_color": BLUE, "line_color": "white", "line_alpha": parted}
+    bars = plot.hbar(y=names, left=lefts, right=lefts + shares, height=0.6, **look)
+    add_tooltip(plot, bars, (_NAME, _FORMATS, _TIME, _CAUSE), entries)
+    return plot

@@ -1,0 +1,57 @@
+"""What a report says, apart from how it looks. Every string here is plain text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from tensortap.workflows.output.html.histograms import Histogram
+from tensortap.workflows.output.html.table import Table
+
+if TYPE_CHECKING:
+    from bokeh.models import Plot
+
+Tone = Literal["good", "warn", "bad", "neutral"]
+
+
+class Verdict(NamedTuple):
+    tone: Tone
+    sentence: str
+
+
+@dataclass(frozen=True, slots=True)
+class Card:
+    """`number` is that of its marker on the plots. `subject` is a name; `code` is to be copied."""
+
+    title: str
+    subject: str = ""
+    lines: Sequence[str] = ()
+    code: Sequence[str] = ()
+    number: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Section:
+    title: str
+    caption: str = ""
+    plots: Sequence["Plot"] = ()
+    cards: Sequence[Card] = ()
+    histograms: Sequence[Histogram] = ()
+    table: Table | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """`figures` are the few labelled numbers under the verdict."""
+
+    kind: str
+    setup: str
+    verdict: Verdict
+    figures: dict[str, str]
+    sections: Sequence[Section]
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+
+def short_name(place: str) -> str:
+    return PurePath(place).name or place

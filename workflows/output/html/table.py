@@ -1,0 +1,98 @@
+"""A table whose cells are formatted here, and are sorted and filtered in the browser."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from tensortap.pipeline.errors import dims
+from tensortap.pipeline.store.strict_json import decode_number, encode_number
+from tensortap.workflows.output.text.text import printable
+
+Entry = Mapping[str, Any]
+
+
+class Field(NamedTuple):
+    """A column of the values under `key`. With `number` they sort by size, not as text."""
+
+    heading: str
+    key: str
+    number: Callable[[float], str] | None = None
+
+    def text(self, entry: Entry) -> str:
+        if (value := entry.get(self.key)) is None:
+            return ""
+        if self.number:
+            return self.number(decode_number(value))
+        if isinstance(value, list):
+            return dims("?" if length is None else length for length in value)
+        return printable(value)
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """An entry with a `flag`, which is a word or two, is marked."""
+
+    fields: Sequence[Field]
+    entries: Sequence[Entry]
+
+    @classmethod
+    def of(cls, fields: Sequence[Field], entries: Sequence[Entry]) -> Self:
+        """Without the columns that are empty."""
+        return cls([field for field in fields if any(map(field.text, entries))], entries)
+
+    @property
+    def flagged(self) -> list[int]:
+        return [at for at, entry in enumerate(self.entries) if entry.get("flag")]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the page's script reads."""
+        return {
+            "cells": [[field.text(entry) for field in self.fields] for entry in self.entries],
+            "numbers": [self._numbers(field) if field.number else None for field in self.fields],
+            "flagged": self.flagged,
+        }
+
+    def _numbers(self, field: Field) -> list[float | str]:
+        return [encode_number(decode_number(entry.get(field.key))) for entry in self.entries]
+
+
+def _formatter(spec: str) -> Callable[[float], str]:
+    def formatted(value: float) -> str:
+        if math.isfinite(value):
+            return format(value, spec)
+        return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
+
+    return formatted
+
+
+_five_digits, tenths, six_places, whole = map(_formatter, (",.5g", "z,.1f", ".6f", ",.0f"))
+
+
+def figure(value: float) -> str:
+    return whole(value) if 1e4 <= abs(value) < 1e7 else _five_digits(value)
+
+
+def if_any(count: float) -> str:
+    return whole(count) if count else ""
+
+
+def duration(microseconds: float) -> str:
+    for unit, length in (("s", 1e6), ("ms", 1e3)):
+        if microseconds >= length:
+            return f"{microseconds / length:,.2f} {unit}"
+    return f"{microseconds:.1f} µs"
+
+
+def numbered(entries: Sequence[Entry]) -> list[Entry]:
+    """With each tensor's `step`, which is the place of its layer in the model."""
+    steps: dict[str, int] = {}
+    return [{**entry, "step": steps.setdefault(entry["layer"], len(steps))} for entry in entries]
+
+
+STEP, FLAG = Field("#", "step", whole), Field("Flag", "flag")
+NAME, OP, SHAPE = Field("Tensor", "name"), Field("Op", "op"), Field("Shape", "shape")
+PEAK, SNR = Field("Peak", "peak", figure), Field("SNR dB", "snr_db", tenths)
+LOCAL_SNR = Field("Local SNR dB", "local_snr_db", tenths)
+ERRORS = (Field("Cosine", "cosine", six_places), Field("Max error", "max_abs_error", figure))
+STATISTICS = tuple(Field(key.title(), key, figure) for key in ("mean", "std", "min", "max"))

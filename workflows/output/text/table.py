@@ -1,0 +1,105 @@
+"""The precision summary, and one tensor of it, for people at a terminal."""
+
+import math
+import textwrap
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from rich.text import Text
+
+from tensortap.ops.tensors import Array
+from tensortap.pipeline.analysis.profile.summary import Row, Summary
+from tensortap.pipeline.errors import dims
+from tensortap.workflows.output.text.columns import Column, lay_out
+from tensortap.workflows.output.text.lite import NOTES, TITLE
+from tensortap.workflows.output.text.text import printable, size
+
+_ROOM_FOR_ALIASES = 100
+_COLUMNS = (
+    Column("op", folds=True),
+    Column("tensor", folds=True),
+    Column("alias", folds=True),
+    Column("dims", folds=True, spare=True),
+    Column("mean", right=True),
+    Column("std", right=True),
+    Column("ave_grow_rate", right=True, spare=True),
+    Column("at limits", right=True),
+    Column(""),
+)
+
+
+def summary_table(summary: Summary, width: int) -> Text:
+    rows = [_cells(row, aliased=width >= _ROOM_FOR_ALIASES) for row in summary.tensors]
+    heading, lines = lay_out(_COLUMNS, rows, width)
+    text = Text()
+    text.append(f"{TITLE}\n", "bold")
+    text.append(f"{wrapped(setup_line(summary), width)}\n\n")
+    text.append(f"{heading}\n", "bold")
+    for row, line in zip(summary.tensors, lines, strict=True):
+        text.append(f"{line}\n", "red" if row.nan or row.inf else None)
+    text.append("".join(f"\n{wrapped(line, width)}" for line in totals(summary)))
+    text.append("".join(f"\n{wrapped(line, width)}" for line in ("", "[note]", *NOTES)), "dim")
+    return text
+
+
+def tensor_details(row: Mapping[str, Any], values: Array | None, width: int) -> str:
+    """Every key of a profile's or a batch's row, on a line of its own."""
+    entries = {key: value for key, value in row.items() if value is not None}
+    if "shape" in entries:
+        entries["shape"] = open_dims(entries["shape"])
+    indent = max(map(len, entries)) + 1
+    lines = [f"{key:<{indent}} {printable(str(value))}" for key, value in entries.items()]
+    if values is not None:
+        lines += ["", np.array2string(values, width, threshold=200, edgeitems=2)]
+    return "\n".join(lines) + "\n"
+
+
+def open_dims(shape: Iterable[int | None]) -> str:
+    return dims("?" if length is None else length for length in shape)
+
+
+def wrapped(line: str, width: int) -> str:
+    return textwrap.fill(printable(line), width, subsequent_indent="   ", break_on_hyphens=False)
+
+
+def figure(value: float) -> str:
+    """Six decimals, as on the device, until that would hide the value or outgrow the column."""
+    plain = value == 0 or not math.isfinite(value) or 1e-4 <= abs(value) < 1e6
+    return f"{value:f}" if plain else f"{value:.4e}"
+
+
+def _cells(row: Row, aliased: bool) -> list[str]:
+    figures = (
+        "unused" if row.unused else figure(x) for x in (row.mean, row.std, row.ave_grow_rate)
+    )
+    mark = "NaN" if row.nan else "Inf" if row.inf else ""
+    at_limits = "" if row.at_limits is None else f"{row.at_limits:.2%}"
+    names = [row.op, row.name, (aliased and row.alias) or ""]
+    return [*names, dims(row.shape), *figures, at_limits, mark and f"!{mark}"]
+
+
+def setup_line(summary: Summary) -> str:
+    parts = [summary.model, f"target {summary.target}", summary.precision]
+    if summary.precision != "fp32":
+        parts.append(f"overflow {summary.overflow}")
+    if summary.keep_fp32:
+        parts.append(f"{len(summary.keep_fp32)} kept in fp32")
+    return ", ".join(parts)
+
+
+def totals(summary: Summary) -> list[str]:
+    rows, memory = summary.tensors, summary.memory
+    lines = [
+        f"{len(rows)} tensors in {summary.tasks} tasks. Memory: {size(memory['planned_bytes'])} "
+        f"planned in {memory['buffers']} buffers, {size(memory['unshared_bytes'])} unshared."
+    ]
+    if flagged := [row for row in rows if row.nan or row.inf]:
+        first = flagged[0]
+        lines.append(
+            f"NaN or infinity in {len(flagged)} of them, first in {first.name} "
+            f"({first.nan} NaN, {first.inf} infinite), from layer {first.layer}."
+        )
+    if borrowed := sorted({row.op for row in rows if not row.native}):
+        lines.append(f"Computed by onnx.reference: {', '.join(borrowed)}.")
+    return lines

@@ -1,0 +1,127 @@
+"""The TransData summary. The lines that people grep for are the vendor's, and never wrap."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from tensortap.pipeline.analysis.transdata.classifier import Category, Reason
+from tensortap.pipeline.analysis.transdata.summary import (
+    ConversionRow,
+    Culprit,
+    TransDataSummary,
+    advice_on,
+    time_of,
+)
+from tensortap.pipeline.errors import dims
+from tensortap.workflows.output.text.table import wrapped
+from tensortap.workflows.output.text.text import counted, printable, size
+
+_MAX_ROWS_APART = 200  # beyond this, the runs of one conversion share a row
+_MAX_RANKED = 10
+_CAUSES: dict[str, str] = {
+    Reason.UNSUPPORTED: "{} cannot take the format",
+    Reason.RESHAPE: "{} rearranges the tensor",
+    Reason.BETWEEN: "{} needs the other heavy format",
+    Reason.ROUND_TRIP: "{} takes the tensor straight back",
+    Reason.IMAGE: "{} reads an input image",
+    Reason.WEIGHTS: "{} has its weights converted",
+    Reason.ENTRY: "{} needs the format",
+    Reason.OUTPUT: "{} leads to an output",
+    Reason.REORDER: "{} needs another order",
+}
+HOST_TIMES = (
+    "These are this host's times, not a device's. The bytes and the causes do not depend on them."
+)
+GUESSES = (
+    "A profile does not say which task reads which, so causes are guesses from the shapes. With "
+    "--model, they come from the model's graph."
+)
+NO_FORMATS = (
+    "This profile has no formats, so its conversions cannot be classified. Give op_summary or "
+    "kernel_details, collected at level 1: msprof --task-time=l1, or "
+    "profiler_level=ProfilerLevel.Level1 in torch_npu."
+)
+
+
+def transdata_text(summary: TransDataSummary, width: int) -> str:
+    return "".join(f"{line}\n" for line in _lines(summary, width))
+
+
+def _lines(summary: TransDataSummary, width: int) -> Iterator[str]:
+    yield "TransData Summary"
+    yield (
+        f"Total time of TransData task is {summary.transdata_us:f}(us), "
+        f"accounted for {summary.percent(summary.transdata_us):f}% of the total Tasks."
+    )
+    if summary.time_source == "host":
+        yield wrapped(HOST_TIMES, width)
+    if not summary.count:
+        yield "There are no conversions to remove."
+        return
+    if not (categories := summary.categories):
+        yield wrapped(NO_FORMATS, width)
+        return
+    if any(row.culprit and row.culprit.guessed for row in summary.conversions):
+        yield wrapped(GUESSES, width)
+    yield "Identifications of TransData operators: Classification of transdata operators"
+    for category, rows in categories.items():
+        if rows:
+            yield from _category(summary, category, rows, width)
+    if summary.ranking:
+        yield from _ranking(summary, width)
+
+
+def _category(
+    summary: TransDataSummary, category: Category, rows: Sequence[ConversionRow], width: int
+) -> Iterator[str]:
+    share = summary.percent(time_of(rows))
+    yield f"\nType of TransData[{category}] accounted for {share:f}% of the total time."
+    together = len(summary.conversions) > _MAX_ROWS_APART
+    groups = defaultdict[Hashable, list[ConversionRow]](list)
+    for at, row in enumerate(rows):
+        same = (row.name, row.input_format, row.output_format, row.shape, row.culprit)
+        groups[same if together else at].append(row)
+    for runs in sorted(groups.values(), key=time_of, reverse=True):
+        row = runs[0]
+        yield printable(
+            f"Op Name: {row.name}; Task Duration(us): {time_of(runs):f}; "
+            f"Input Formats: {row.input_format or 'N/A'}; "
+            f"Output Formats: {row.output_format or 'N/A'};"
+        )
+        if details := ", ".join(_details(row, len(runs))):
+            yield wrapped(f"   {details}", width)
+    yield f"Recommendations of {category}"
+    for number, advice in enumerate(advice_on(category, rows), 1):
+        yield wrapped(f"{number}. {advice}", width)
+
+
+def _details(row: ConversionRow, runs: int) -> Iterator[str]:
+    if runs > 1:
+        yield f"{runs} runs"
+    if row.shape is not None:
+        yield dims(row.shape)
+    if row.bytes is not None:
+        yield f"{size(row.bytes)} moved"
+    if row.culprit:
+        yield f"because {cause_words(row.culprit)}"
+
+
+def _ranking(summary: TransDataSummary, width: int) -> Iterator[str]:
+    yield "\nWorth removing, with the most that each would save:"
+    for number, saving in enumerate(summary.ranking[:_MAX_RANKED], 1):
+        conversions = counted(saving.count, "conversion")
+        share = summary.percent(saving.duration_us)
+        figures = f"{saving.duration_us:.1f} us ({share:.2f}%) in {conversions}"
+        yield wrapped(f"{number}. {figures}: {cause_words(saving.culprit)}", width)
+    if (hidden := len(summary.ranking) - _MAX_RANKED) > 0:
+        yield f"--json lists {hidden} more."
+
+
+def cause_words(culprit: Culprit) -> str:
+    subject = culprit.cause or "a step with no row"
+    text = _CAUSES[culprit.reason].format(
+        f"{subject} ({culprit.cause_op})" if culprit.cause_op else subject
+    )
+    if not culprit.guessed:
+        return text
+    unread = ", or to a step with no row" if culprit.reason == Reason.OUTPUT else ""
+    return f"{text}{unread} (a guess)"

@@ -1,0 +1,1 @@
+"""`profile`, and the runs that it gives."""
