@@ -19,7 +19,7 @@ from tensortap.pipeline.errors import UserError, dims
 from tensortap.pipeline.store.atomic import replacing
 from tensortap.pipeline.store.reader import FORMAT_VERSION, MARK, find_mark
 from tensortap.pipeline.store.zarr_writer import ArrayWriter
-from tensortap.workflows.output.text.text import size
+from tensortap.workflows.text import size
 
 _APPLIED = {"format_version": FORMAT_VERSION, "kind": "apply"}
 # The channels that each format stores as they are.

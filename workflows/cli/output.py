@@ -6,7 +6,7 @@ import shutil
 import sys
 from typing import TYPE_CHECKING, Any, TextIO
 
-from tensortap.workflows.output.text.text import as_json, printable
+from tensortap.workflows.text import as_json, printable
 
 if TYPE_CHECKING:
     from rich.text import Text

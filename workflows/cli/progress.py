@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from tensortap.pipeline.engine.progress import Progress
 from tensortap.workflows.cli.output import print_message
-from tensortap.workflows.output.text.text import printable
+from tensortap.workflows.text import printable
 
 _SECONDS_BETWEEN_LINES = 10
 

@@ -1,6 +1,5 @@
 """Which layers break a model in low precision, why, and the fix."""
 
-import copy
 import logging
 import math
 import os
@@ -21,6 +20,7 @@ from tensortap.pipeline.stats.statistics import Statistics
 from tensortap.pipeline.store.reader import FORMAT_VERSION, store_location
 from tensortap.pipeline.store.writer import check_writable, write_summary
 from tensortap.workflows.diagnose.fix import destination, write_fixed
+from tensortap.workflows.diagnose.result import Diagnosis
 from tensortap.workflows.inputs.given import ImageOptions, Inputs, given_arrays
 from tensortap.workflows.inputs.model import Model
 from tensortap.workflows.options import checked_blocks, parse_size, several
@@ -31,31 +31,6 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 _NEXT_TO_ZERO = 1e-3
-
-
-class Diagnosis:
-    """What `diagnose` found."""
-
-    def __init__(self, summary: dict[str, Any]) -> None:
-        self._summary = summary
-
-    @property
-    def verdict(self) -> str:
-        """`ok` or `degraded`."""
-        return str(self._summary["verdict"])
-
-    @property
-    def keep_fp32(self) -> list[str]:
-        """The layers that restore the outputs when they are kept in float32."""
-        return list(self._summary["keep_fp32"])
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `tensortap diagnose --json` prints."""
-        return copy.deepcopy(self._summary)
-
-    def __repr__(self) -> str:
-        model, precision = self._summary["model"], self._summary["precision"]
-        return f"<Diagnosis of {model} in {precision}: {self.verdict}>"
 
 
 def diagnose(

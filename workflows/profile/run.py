@@ -13,6 +13,7 @@ from tensortap.pipeline.errors import UserError, did_you_mean, listing
 from tensortap.pipeline.store.atomic import replacing
 from tensortap.pipeline.store.reader import opened_array, read_summary, store_location
 from tensortap.workflows.options import check_new_file
+from tensortap.workflows.profile.notebook import notebook_html
 
 
 class Run:
@@ -84,10 +85,6 @@ class Run:
         return rows[name]
 
     def _repr_html_(self) -> str:
-        from tensortap.workflows.output.html.html import (
-            notebook_html,  # only a notebook needs Jinja
-        )
-
         return notebook_html(self._summary)
 
     def __repr__(self) -> str:

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from tensortap.workflows.batch.command import batch
     from tensortap.workflows.batch.result import Batch, open_batch
     from tensortap.workflows.compare.command import Comparison, compare
-    from tensortap.workflows.diagnose.command import Diagnosis, diagnose
+    from tensortap.workflows.diagnose.command import diagnose
+    from tensortap.workflows.diagnose.result import Diagnosis
     from tensortap.workflows.operators import OperatorList, list_ops
     from tensortap.workflows.output.html.publish import Report, report
     from tensortap.workflows.preload import Preloaded, preload
@@ -59,7 +60,7 @@ _HOMES = {
     "open_batch": "workflows.batch.result",
     "Comparison": "workflows.compare.command",
     "compare": "workflows.compare.command",
-    "Diagnosis": "workflows.diagnose.command",
+    "Diagnosis": "workflows.diagnose.result",
     "diagnose": "workflows.diagnose.command",
     "OperatorList": "workflows.operators",
     "list_ops": "workflows.operators",

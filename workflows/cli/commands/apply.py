@@ -7,7 +7,7 @@ import typer
 from tensortap.pipeline.errors import UserError, dims
 from tensortap.workflows.cli import options
 from tensortap.workflows.cli.output import print_json
-from tensortap.workflows.output.text.text import printable
+from tensortap.workflows.text import printable
 
 
 def apply(

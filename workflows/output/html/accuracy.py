@@ -8,22 +8,18 @@ import ml_dtypes
 import numpy as np
 from bokeh.models import FixedTicker
 
-from tensortap.ops.formats.floats import BF16, FP16, FloatFormat
+from tensortap.ops.formats.floats import FloatFormat
 from tensortap.ops.tensors import Array
 from tensortap.workflows.output.html.page import Section
 from tensortap.workflows.output.html.plots import AMBER, BLUE, PALE_BLUE, RED, Track, add_level
-from tensortap.workflows.output.html.table import FLAG, LOCAL_SNR, PEAK, SNR, figure
+from tensortap.workflows.output.html.table import FLAG, LOCAL_SNR, PEAK, SNR
+from tensortap.workflows.text import five_digits
 
 _HEIGHT = 220
 _NEAR = 1e12  # a limit further than this from every tensor is left off the axis
 _LARGEST_DRAWN = 1e39
 _SNR_DRAWN = (-40, 160)
 _DB_A_TICK = 20
-
-
-def format_of(precision: str) -> FloatFormat:
-    """A float32 run is held against fp16, which is where it would fail first."""
-    return next((form for form in (FP16, BF16) if form.name == precision), FP16)
 
 
 def range_section(track: Track, form: FloatFormat, caption: str) -> Iterator[Section]:
@@ -42,7 +38,7 @@ def range_section(track: Track, form: FloatFormat, caption: str) -> Iterator[Sec
     high = max(high, form.largest) if form.largest < high * _NEAR else high
     room = max(high / low, 100) ** 0.08
     plot = track.plot(_HEIGHT, "Magnitude", (low / room, high * room**2.5), log=True)
-    ending = f"{form.name} ends at {figure(form.largest)}"
+    ending = f"{form.name} ends at {five_digits(form.largest)}"
     add_level(plot, form.largest, ending, RED)
     if high < form.largest:
         caption += f" {ending}, far above them."

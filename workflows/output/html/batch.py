@@ -6,9 +6,9 @@ from dataclasses import replace
 from tensortap.pipeline.analysis.transdata.summary import TransDataSummary
 from tensortap.pipeline.errors import listing
 from tensortap.pipeline.store.strict_json import decode_number
-from tensortap.workflows.output.html.accuracy import error_section, format_of, range_section
+from tensortap.workflows.output.html.accuracy import error_section, range_section
 from tensortap.workflows.output.html.conversions import conversion_sections
-from tensortap.workflows.output.html.page import Card, Page, Section, Tone, Verdict, short_name
+from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import Track
 from tensortap.workflows.output.html.table import (
     FLAG,
@@ -22,11 +22,10 @@ from tensortap.workflows.output.html.table import (
     Table,
     if_any,
     numbered,
-    tenths,
-    whole,
 )
 from tensortap.workflows.output.text.batch import sample_verdict, times, totals
-from tensortap.workflows.output.text.text import counted
+from tensortap.workflows.profile.overview import Headline, Tone, format_of
+from tensortap.workflows.text import counted, short_name, tenths, whole
 
 _DEGRADED_DB = 20  # as `diagnose` judges by default
 _HEADROOM, _OUTPUT_SNR = Field("Headroom", "headroom", times), SNR._replace(key="output_snr_db")
@@ -53,11 +52,11 @@ def batch_page(summary: Entry) -> Page:
         figures["Worst output"] = f"{tenths(decode_number(summary['output_snr_db']))} dB"
     setup = "{model} over {dataset}, target {target}, {precision}".format_map(summary)
     _, *notes = totals(summary)
-    return Page("Batch", setup, _verdict(summary), figures, list(_sections(summary)), notes)
+    return Page("Batch", setup, _headline(summary), figures, list(_sections(summary)), notes)
 
 
 def _jobs_page(jobs: list[Entry], figures: dict[str, str]) -> Page:
-    verdicts = list(map(_verdict, jobs))
+    verdicts = list(map(_headline, jobs))
     rows = [
         {**job, "failures": len(job["failed"]), "flag": None if tone == "good" else "trouble"}
         for job, (tone, _) in zip(jobs, verdicts, strict=True)
@@ -69,9 +68,9 @@ def _jobs_page(jobs: list[Entry], figures: dict[str, str]) -> Page:
     troubled = [row["name"] for row in rows if row["flag"]]
     if troubled:
         tone: Tone = "bad" if any(v.tone == "bad" for v in verdicts) else "warn"
-        overall = Verdict(tone, f"Of {counted(len(jobs), 'job')}, look at {listing(troubled)}.")
+        overall = Headline(tone, f"Of {counted(len(jobs), 'job')}, look at {listing(troubled)}.")
     else:
-        overall = Verdict("good", "Every job is complete, with no NaN, infinity or failure.")
+        overall = Headline("good", "Every job is complete, with no NaN, infinity or failure.")
     return Page("Batch", counted(len(jobs), "job"), overall, figures, sections)
 
 
@@ -91,21 +90,21 @@ def _flag(row: Entry) -> str | None:
     return "past limit" if row["over_limit_samples"] else None
 
 
-def _verdict(summary: Entry) -> Verdict:
+def _headline(summary: Entry) -> Headline:
     subject = f"In {summary['precision']}, {short_name(summary['model'])}"
     samples, failed = counted(summary["samples"], "sample"), len(summary["failed"])
     ending = f"; {failed:,} more failed" * bool(failed)
     ending += "." if summary["complete"] else "; the run is incomplete."
     if not summary["samples"]:
-        return Verdict("bad" if failed else "warn", f"{subject} has finished no sample{ending}")
+        return Headline("bad" if failed else "warn", f"{subject} has finished no sample{ending}")
     if spoiled := summary["non_finite_samples"]:
-        return Verdict("bad", f"{subject} has NaN or infinity on {spoiled:,} of {samples}{ending}")
+        return Headline("bad", f"{subject} has NaN or infinity on {spoiled:,} of {samples}{ending}")
     finite = f"{subject} has no NaN or infinity on {samples}"
     if decode_number(summary["headroom"]) < 1:
-        return Verdict("bad", f"{finite}, but {summary['tightest']} overflows{ending}")
+        return Headline("bad", f"{finite}, but {summary['tightest']} overflows{ending}")
     if (snr := decode_number(summary["output_snr_db"])) < _DEGRADED_DB:
-        return Verdict("warn", f"{finite}, but an output falls to {tenths(snr)} dB{ending}")
-    return Verdict("good" if ending == "." else "warn", f"{finite}{ending}")
+        return Headline("warn", f"{finite}, but an output falls to {tenths(snr)} dB{ending}")
+    return Headline("good" if ending == "." else "warn", f"{finite}{ending}")
 
 
 def _sections(summary: Entry) -> Iterator[Section]:

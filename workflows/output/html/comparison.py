@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from tensortap.workflows.compare.command import Comparison
-from tensortap.workflows.output.html.accuracy import error_section, format_of
+from tensortap.workflows.output.html.accuracy import error_section
 from tensortap.workflows.output.html.histograms import Histogram
-from tensortap.workflows.output.html.page import Card, Page, Section, Verdict, short_name
+from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import Track
 from tensortap.workflows.output.html.table import (
     ERRORS,
@@ -17,9 +17,10 @@ from tensortap.workflows.output.html.table import (
     Entry,
     Field,
     Table,
-    whole,
 )
 from tensortap.workflows.output.text.comparison import finding, totals
+from tensortap.workflows.profile.overview import Headline, format_of
+from tensortap.workflows.text import short_name, whole
 
 _FIELDS = (
     *(STEP, NAME, Field("Other", "renamed"), OP, SNR, *ERRORS),
@@ -31,11 +32,11 @@ def comparison_page(comparison: Comparison) -> Page:
     result, entries = comparison.to_dict(), comparison_entries(comparison)
     reference, other = (side.label for side in comparison._sides)
     if (first := comparison.first_divergence) is not None:
-        verdict = Verdict(
+        verdict = Headline(
             "bad", f"{short_name(other)} parts from {short_name(reference)} at {first}."
         )
     else:
-        verdict = Verdict("good", f"{short_name(other)} matches {short_name(reference)}.")
+        verdict = Headline("good", f"{short_name(other)} matches {short_name(reference)}.")
     figures = {
         "Tensors compared": whole(len(entries)),
         "Differ": whole(sum(not entry["ok"] for entry in entries)),

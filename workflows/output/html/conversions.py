@@ -14,11 +14,12 @@ from tensortap.pipeline.analysis.transdata.summary import (
     advice_on,
     time_of,
 )
-from tensortap.workflows.output.html.page import Card, Page, Section, Verdict
+from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import BLUE, FAINT, add_tooltip, new_plot
-from tensortap.workflows.output.html.table import SHAPE, Entry, Field, Table, duration, whole
-from tensortap.workflows.output.text.text import size
+from tensortap.workflows.output.html.table import SHAPE, Entry, Field, Table, duration
 from tensortap.workflows.output.text.transdata import GUESSES, HOST_TIMES, NO_FORMATS, cause_words
+from tensortap.workflows.profile.overview import Headline
+from tensortap.workflows.text import size, whole
 
 _NAME, _TIME = Field("Conversion", "name"), Field("Time", "duration_us", duration)
 _SHARE, _CAUSE = Field("Share", "percent", "{:.2f}%".format), Field("Because", "because")
@@ -38,19 +39,19 @@ def transdata_page(summary: TransDataSummary) -> Page:
         "In all tasks": duration(summary.total_us),
     }
     setup, sections = f"{summary.time_source} times", list(conversion_sections(summary))
-    return Page("TransData", setup, _verdict(summary), figures, sections)
+    return Page("TransData", setup, _headline(summary), figures, sections)
 
 
-def _verdict(summary: TransDataSummary) -> Verdict:
+def _headline(summary: TransDataSummary) -> Headline:
     if not summary.count:
-        return Verdict("good", "There are no conversions to remove.")
+        return Headline("good", "There are no conversions to remove.")
     share = summary.percent(summary.transdata_us)
     cost = f"Layout conversions take {share:.1f}% of the {summary.time_source}'s time"
     if not summary.ranking:
-        return Verdict("neutral", f"{cost}.")
+        return Headline("neutral", f"{cost}.")
     best = summary.ranking[0]
     saved = summary.percent(best.duration_us)
-    return Verdict("warn", f"{cost}, {saved:.1f}% because {cause_words(best.culprit)}.")
+    return Headline("warn", f"{cost}, {saved:.1f}% because {cause_words(best.culprit)}.")
 
 
 def conversion_sections(summary: TransDataSummary) -> Iterator[Section]:

@@ -10,7 +10,7 @@ from tensortap.ops.tensors import Array
 from tensortap.workflows.output.html.page import Section
 from tensortap.workflows.output.html.plots import BLUE, PALE_BLUE, Track, add_level, add_tooltip
 from tensortap.workflows.output.html.table import NAME, OP, Field, duration
-from tensortap.workflows.output.text.text import counted, size
+from tensortap.workflows.text import counted, size
 
 BYTES, TIME = Field("Size", "bytes", size), Field("Time", "time_us", duration)
 _LIFETIME = (NAME, OP, Field("Buffer", "buffer"), BYTES)

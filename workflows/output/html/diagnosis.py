@@ -6,8 +6,8 @@ from typing import Any
 
 from tensortap.pipeline.analysis.diagnosis.causes import ROUNDING
 from tensortap.pipeline.store.strict_json import decode_number
-from tensortap.workflows.output.html.accuracy import error_section, format_of, range_section
-from tensortap.workflows.output.html.page import Card, Page, Section, Tone, Verdict, short_name
+from tensortap.workflows.output.html.accuracy import error_section, range_section
+from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import Track
 from tensortap.workflows.output.html.table import (
     ERRORS,
@@ -22,11 +22,10 @@ from tensortap.workflows.output.html.table import (
     Field,
     Table,
     numbered,
-    tenths,
-    whole,
 )
 from tensortap.workflows.output.text.diagnosis import cause_sentences, keep_heading, output_state
-from tensortap.workflows.output.text.text import counted, printable
+from tensortap.workflows.profile.overview import Headline, Tone, format_of
+from tensortap.workflows.text import counted, printable, short_name, tenths, whole
 
 _FIELDS = (STEP, NAME, OP, PEAK, SNR, LOCAL_SNR, *ERRORS, FLAG)
 _OUTPUTS = (Field("Output", "name"), Field("As it is", "before"), Field("Mended", "after"))
@@ -45,7 +44,7 @@ def diagnosis_page(summary: dict[str, Any]) -> Page:
     figures["Tensors"] = whole(len(summary["tensors"]))
     setup = "{model}, target {target}, {precision}, overflow {overflow}".format_map(summary)
     sections, warnings = list(_sections(summary)), summary["warnings"]
-    return Page("Diagnosis", setup, _verdict(summary), figures, sections, warnings=warnings)
+    return Page("Diagnosis", setup, _headline(summary), figures, sections, warnings=warnings)
 
 
 def diagnosis_entries(summary: Entry) -> list[Entry]:
@@ -68,18 +67,18 @@ def _worst(outputs: Sequence[Entry]) -> str:
     return f"{tenths(min(decode_number(output['snr_db']) for output in outputs))} dB"
 
 
-def _verdict(summary: Entry) -> Verdict:
+def _headline(summary: Entry) -> Headline:
     model, precision = short_name(summary["model"]), summary["precision"]
     if summary["verdict"] == "ok":
         limit = f"every output has an SNR of {summary['min_snr_db']:g} dB or more"
         tone: Tone = "warn" if summary["warnings"] else "good"
-        return Verdict(tone, f"{model} is ok in {precision}: on these inputs, {limit}.")
+        return Headline(tone, f"{model} is ok in {precision}: on these inputs, {limit}.")
     degraded = f"{model} is degraded in {precision}"
     if not summary["causes"]:
-        return Verdict("bad", f"{degraded}, and no layers kept in float32 mend it.")
+        return Headline("bad", f"{degraded}, and no layers kept in float32 mend it.")
     kinds = " and ".join(dict.fromkeys(map(_kind, summary["causes"])))
     kept = counted(len(summary["keep_fp32"]), "layer")
-    return Verdict("bad", f"{degraded} by {kinds}, and keeping {kept} in float32 mends it.")
+    return Headline("bad", f"{degraded} by {kinds}, and keeping {kept} in float32 mends it.")
 
 
 def _sections(summary: Entry) -> Iterator[Section]:

@@ -2,21 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import PurePath
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 from tensortap.workflows.output.html.histograms import Histogram
 from tensortap.workflows.output.html.table import Table
+from tensortap.workflows.profile.overview import Headline
 
 if TYPE_CHECKING:
     from bokeh.models import Plot
-
-Tone = Literal["good", "warn", "bad", "neutral"]
-
-
-class Verdict(NamedTuple):
-    tone: Tone
-    sentence: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +39,8 @@ class Page:
 
     kind: str
     setup: str
-    verdict: Verdict
+    headline: Headline
     figures: dict[str, str]
     sections: Sequence[Section]
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
-
-
-def short_name(place: str) -> str:
-    return PurePath(place).name or place

@@ -11,7 +11,7 @@ from tensortap.pipeline.store.locations import is_url
 from tensortap.pipeline.store.reader import read_kind, read_summary, store_location
 from tensortap.workflows.batch.result import Batch, open_batch
 from tensortap.workflows.compare.command import Comparison
-from tensortap.workflows.diagnose.command import Diagnosis
+from tensortap.workflows.diagnose.result import Diagnosis
 from tensortap.workflows.options import check_new_file
 from tensortap.workflows.output.html.batch import batch_entries, batch_page
 from tensortap.workflows.output.html.comparison import comparison_entries, comparison_page
@@ -22,8 +22,8 @@ from tensortap.workflows.output.html.overlay import overlay
 from tensortap.workflows.output.html.page import Page
 from tensortap.workflows.output.html.profile import profile_entries, profile_page
 from tensortap.workflows.output.html.table import PEAK, SNR
-from tensortap.workflows.output.text.text import as_json
 from tensortap.workflows.profile.run import Run, open_run
+from tensortap.workflows.text import as_json
 from tensortap.workflows.transdata import TransData, open_transdata
 
 Result: TypeAlias = Run | Diagnosis | Batch | TransData | Comparison
@@ -93,7 +93,7 @@ def _write(result: Result, path: Path) -> Report:
     with replacing(path) as draft:
         draft.write_bytes((as_json(_overlay(result)) if is_overlay else page_html(page)).encode())
     _log.info(f"The {'overlay' if is_overlay else 'report'} is in {path}")
-    return Report(path, page.verdict.sentence)
+    return Report(path, page.headline.sentence)
 
 
 def _page(result: Result) -> Page:

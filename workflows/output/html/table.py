@@ -1,13 +1,12 @@
 """A table whose cells are formatted here, and are sorted and filtered in the browser."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from tensortap.pipeline.errors import dims
 from tensortap.pipeline.store.strict_json import decode_number, encode_number
-from tensortap.workflows.output.text.text import printable
+from tensortap.workflows.text import five_digits, printable, six_places, tenths, whole
 
 Entry = Mapping[str, Any]
 
@@ -57,22 +56,6 @@ class Table:
         return [encode_number(decode_number(entry.get(field.key))) for entry in self.entries]
 
 
-def _formatter(spec: str) -> Callable[[float], str]:
-    def formatted(value: float) -> str:
-        if math.isfinite(value):
-            return format(value, spec)
-        return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
-
-    return formatted
-
-
-_five_digits, tenths, six_places, whole = map(_formatter, (",.5g", "z,.1f", ".6f", ",.0f"))
-
-
-def figure(value: float) -> str:
-    return whole(value) if 1e4 <= abs(value) < 1e7 else _five_digits(value)
-
-
 def if_any(count: float) -> str:
     return whole(count) if count else ""
 
@@ -92,7 +75,7 @@ def numbered(entries: Sequence[Entry]) -> list[Entry]:
 
 STEP, FLAG = Field("#", "step", whole), Field("Flag", "flag")
 NAME, OP, SHAPE = Field("Tensor", "name"), Field("Op", "op"), Field("Shape", "shape")
-PEAK, SNR = Field("Peak", "peak", figure), Field("SNR dB", "snr_db", tenths)
+PEAK, SNR = Field("Peak", "peak", five_digits), Field("SNR dB", "snr_db", tenths)
 LOCAL_SNR = Field("Local SNR dB", "local_snr_db", tenths)
-ERRORS = (Field("Cosine", "cosine", six_places), Field("Max error", "max_abs_error", figure))
-STATISTICS = tuple(Field(key.title(), key, figure) for key in ("mean", "std", "min", "max"))
+ERRORS = (Field("Cosine", "cosine", six_places), Field("Max error", "max_abs_error", five_digits))
+STATISTICS = tuple(Field(key.title(), key, five_digits) for key in ("mean", "std", "min", "max"))

@@ -10,8 +10,8 @@ from tensortap.pipeline.analysis.transdata.summary import TransDataSummary
 from tensortap.pipeline.store.strict_json import decode_number
 from tensortap.workflows.output.text.columns import Column, lay_out
 from tensortap.workflows.output.text.table import open_dims, wrapped
-from tensortap.workflows.output.text.text import printable
 from tensortap.workflows.output.text.transdata import transdata_text
+from tensortap.workflows.text import printable
 
 Entry = Mapping[str, Any]
 

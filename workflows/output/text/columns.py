@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
 
-from tensortap.workflows.output.text.text import printable
+from tensortap.workflows.text import printable
 
 _GAP = "  "
 _NARROWEST = 10

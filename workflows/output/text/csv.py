@@ -6,7 +6,7 @@ from dataclasses import fields
 
 from tensortap.pipeline.analysis.profile.summary import Row, Summary
 from tensortap.pipeline.errors import dims
-from tensortap.workflows.output.text.text import spreadsheet_text
+from tensortap.workflows.text import spreadsheet_text
 
 _USERS_TEXT = ("name", "alias", "layer", "op", "kernel", "buffer")
 

@@ -12,7 +12,7 @@ from rich.text import Text
 from tensortap.pipeline.errors import listing
 from tensortap.pipeline.store.strict_json import decode_number
 from tensortap.workflows.output.text.columns import Column, lay_out
-from tensortap.workflows.output.text.text import counted, printable
+from tensortap.workflows.text import counted, printable
 
 Entry = Mapping[str, Any]
 T = TypeVar("T")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from tensortap.pipeline.analysis.profile.summary import Row, Summary
 from tensortap.pipeline.errors import dims
-from tensortap.workflows.output.text.text import printable
+from tensortap.workflows.text import printable
 
 TITLE = "Detailed Precision Profiler Summary"
 NOTES = (

@@ -6,7 +6,7 @@ from collections import defaultdict
 from tensortap.workflows.operators import Operator, OperatorList
 from tensortap.workflows.output.text.columns import Column, lay_out
 from tensortap.workflows.output.text.table import wrapped
-from tensortap.workflows.output.text.text import counted, printable
+from tensortap.workflows.text import counted, printable
 
 _COLUMNS = (
     Column("op", folds=True),

@@ -13,7 +13,8 @@ from tensortap.pipeline.analysis.profile.summary import Row, Summary
 from tensortap.pipeline.errors import dims
 from tensortap.workflows.output.text.columns import Column, lay_out
 from tensortap.workflows.output.text.lite import NOTES, TITLE
-from tensortap.workflows.output.text.text import printable, size
+from tensortap.workflows.profile.overview import setup_line, size_line
+from tensortap.workflows.text import printable
 
 _ROOM_FOR_ALIASES = 100
 _COLUMNS = (
@@ -79,21 +80,8 @@ def _cells(row: Row, aliased: bool) -> list[str]:
     return [*names, dims(row.shape), *figures, at_limits, mark and f"!{mark}"]
 
 
-def setup_line(summary: Summary) -> str:
-    parts = [summary.model, f"target {summary.target}", summary.precision]
-    if summary.precision != "fp32":
-        parts.append(f"overflow {summary.overflow}")
-    if summary.keep_fp32:
-        parts.append(f"{len(summary.keep_fp32)} kept in fp32")
-    return ", ".join(parts)
-
-
 def totals(summary: Summary) -> list[str]:
-    rows, memory = summary.tensors, summary.memory
-    lines = [
-        f"{len(rows)} tensors in {summary.tasks} tasks. Memory: {size(memory['planned_bytes'])} "
-        f"planned in {memory['buffers']} buffers, {size(memory['unshared_bytes'])} unshared."
-    ]
+    rows, lines = summary.tensors, [size_line(summary)]
     if flagged := [row for row in rows if row.nan or row.inf]:
         first = flagged[0]
         lines.append(

@@ -13,7 +13,7 @@ from tensortap.pipeline.analysis.transdata.summary import (
 )
 from tensortap.pipeline.errors import dims
 from tensortap.workflows.output.text.table import wrapped
-from tensortap.workflows.output.text.text import counted, printable, size
+from tensortap.workflows.text import counted, printable, size
 
 _MAX_ROWS_APART = 200  # beyond this, the runs of one conversion share a row
 _MAX_RANKED = 10

@@ -1,6 +1,9 @@
-"""Keeps names from a user's model as text, in a terminal and in a spreadsheet."""
+"""Names and numbers as text. A name from a user's model stays text wherever it is shown."""
 
 import json
+import math
+from collections.abc import Callable
+from pathlib import PurePath
 from typing import Any
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
@@ -30,3 +33,23 @@ def size(count: float) -> str:
             return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
         count /= 1000
     return f"{count:.1f} TB"
+
+
+def short_name(place: str) -> str:
+    return PurePath(place).name or place
+
+
+def _formatter(spec: str) -> Callable[[float], str]:
+    def formatted(value: float) -> str:
+        if math.isfinite(value):
+            return format(value, spec)
+        return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
+
+    return formatted
+
+
+_general, tenths, six_places, whole = map(_formatter, (",.5g", "z,.1f", ".6f", ",.0f"))
+
+
+def five_digits(value: float) -> str:
+    return whole(value) if 1e4 <= abs(value) < 1e7 else _general(value)
