@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from tensortap.pipeline.analysis.profile.batch_statistics import Tally
+from tensortap.pipeline.analysis.profile.batch_statistics import BatchStatistics
 from tensortap.pipeline.engine.executors import Call, Executor
 from tensortap.pipeline.engine.progress import Progress
 from tensortap.pipeline.errors import RunFailed
 from tensortap.pipeline.store.locations import exists
+from tensortap.workflows.batch.checkpoint import Checkpoint, read_shard, shard_keys
 from tensortap.workflows.batch.job import Job, Method
-from tensortap.workflows.batch.ledger import Ledger, read_shard, shard_keys
 from tensortap.workflows.batch.summary import summarise
 from tensortap.workflows.inputs.datasets import Sample
 
@@ -28,7 +28,7 @@ class Driver:
     """
 
     jobs: Sequence[Job]
-    ledgers: Sequence[Ledger]
+    checkpoints: Sequence[Checkpoint]
     methods: Sequence[Method]
     kept: Sequence[str]
     finish: Callable[[], None]
@@ -40,12 +40,14 @@ class Driver:
             stored = [set(shard_keys(job.store)) for job in self.jobs]
             # One stream for all jobs, so that no worker idles while a job's last shards end.
             with closing(executor.stream(self._calls())) as results:
-                for job, ledger, keys in zip(self.jobs, self.ledgers, stored, strict=True):
-                    meter = _Meter(job, ledger, keys, [executor.report, *filter(None, [watcher])])
-                    computed.append(_merge(job, ledger, results, meter))
+                for job, checkpoint, keys in zip(self.jobs, self.checkpoints, stored, strict=True):
+                    meter = _Meter(
+                        job, checkpoint, keys, [executor.report, *filter(None, [watcher])]
+                    )
+                    computed.append(_merge(job, checkpoint, results, meter))
         except Exception as error:
-            for ledger in self.ledgers[len(computed) :]:
-                ledger.note_failure(str(error) or type(error).__name__)
+            for checkpoint in self.checkpoints[len(computed) :]:
+                checkpoint.note_failure(str(error) or type(error).__name__)
             raise
         finally:
             for name in self.kept:
@@ -67,52 +69,52 @@ class Driver:
             self.run(Cluster(client))
 
     def _calls(self) -> Iterator[Call]:
-        for job, ledger, method in zip(self.jobs, self.ledgers, self.methods, strict=True):
-            shard = functools.partial(_run_shard, method, ledger, job.dataset.root)
-            for key, samples in job.shards(ledger.shard_size):
+        for job, checkpoint, method in zip(self.jobs, self.checkpoints, self.methods, strict=True):
+            shard = functools.partial(_run_shard, method, checkpoint, job.dataset.root)
+            for key, samples in job.shards(checkpoint.shard_size):
                 yield Call(job.name, functools.partial(shard, key, samples))
 
 
 @dataclass(frozen=True, slots=True)
 class _Shard:
     key: str
-    tally: Tally
+    statistics: BatchStatistics
     fresh: bool
 
 
 def _run_shard(
-    method: Method, ledger: Ledger, root: str, key: str, samples: list[Sample]
+    method: Method, checkpoint: Checkpoint, root: str, key: str, samples: list[Sample]
 ) -> _Shard:
     """A shard is computed whole or found whole, so a task that runs twice counts nothing twice."""
-    if stored := read_shard(ledger.store, key):
+    if stored := read_shard(checkpoint.store, key):
         return _Shard(key, stored, fresh=False)
-    tally = Tally()
-    for sampled in method.tallies(samples):
-        tally.add(sampled)
-    if tally.failed and not exists(root):  # then the samples are not to blame
+    statistics = BatchStatistics()
+    for sampled in method.statistics(samples):
+        statistics.add(sampled)
+    if statistics.failed and not exists(root):  # then the samples are not to blame
         raise RunFailed(f"{root} was removed, or a worker cannot see it.")
-    ledger.write(key, tally)
-    return _Shard(key, tally, fresh=True)
+    checkpoint.write(key, statistics)
+    return _Shard(key, statistics, fresh=True)
 
 
 class _Meter:
     """Samples from an earlier run count as done from the start, and not towards the rate."""
 
     def __init__(
-        self, job: Job, ledger: Ledger, stored: set[str], watchers: Iterable[Watcher]
+        self, job: Job, checkpoint: Checkpoint, stored: set[str], watchers: Iterable[Watcher]
     ) -> None:
         self.stored, self._job, self._watchers = stored, job, watchers
-        shards = job.shards(ledger.shard_size) if stored else ()
+        shards = job.shards(checkpoint.shard_size) if stored else ()
         self._earlier = sum(len(samples) for key, samples in shards if key in stored)
         self._new, self._started = 0, time.monotonic()
-        self._report(Tally())
+        self._report(BatchStatistics())
 
-    def count(self, shard: _Shard, total: Tally) -> None:
-        size = shard.tally.samples + len(shard.tally.failed)
+    def count(self, shard: _Shard, total: BatchStatistics) -> None:
+        size = shard.statistics.samples + len(shard.statistics.failed)
         self._new += 0 if shard.key in self.stored else size
         self._report(total)
 
-    def _report(self, total: Tally) -> None:
+    def _report(self, total: BatchStatistics) -> None:
         job = self._job
         rate = self._new / (time.monotonic() - self._started) if self._new else 0.0
         counts = self._earlier + self._new, len(job.dataset), len(total.failed)
@@ -120,13 +122,13 @@ class _Meter:
             watcher(Progress(job.store, job.name, *counts, rate, total.flags))
 
 
-def _merge(job: Job, ledger: Ledger, results: Iterator[_Shard], meter: _Meter) -> int:
-    total, computed = Tally(), 0
-    for shard in itertools.islice(results, -(-len(job.dataset) // ledger.shard_size)):
-        total.add(shard.tally)
+def _merge(job: Job, checkpoint: Checkpoint, results: Iterator[_Shard], meter: _Meter) -> int:
+    total, computed = BatchStatistics(), 0
+    for shard in itertools.islice(results, -(-len(job.dataset) // checkpoint.shard_size)):
+        total.add(shard.statistics)
         # A worker may store a shard and die, and the task's second run then finds the record.
         if shard.fresh or shard.key not in meter.stored:
-            computed += shard.tally.samples
+            computed += shard.statistics.samples
         meter.count(shard, total)
-    ledger.finish(summarise(ledger.mark(), total, job.transdata(total)))
+    checkpoint.finish(summarise(checkpoint.mark(), total, job.transdata(total)))
     return computed

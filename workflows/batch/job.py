@@ -11,7 +11,11 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from tensortap.ops.tensors import Array
-from tensortap.pipeline.analysis.profile.batch_statistics import Sighting, Tally
+from tensortap.pipeline.analysis.profile.batch_statistics import (
+    BatchStatistics,
+    Failure,
+    SampleRecord,
+)
 from tensortap.pipeline.analysis.transdata.planned import summarise_plan
 from tensortap.pipeline.engine.execution import execute
 from tensortap.pipeline.engine.executors import Threads
@@ -37,7 +41,7 @@ _noting = ContextVar("noting", default=True)
 for _module in (feeds, offsets):
     logging.getLogger(_module.__name__).addFilter(lambda _: _noting.get())
 
-_IN_FP32 = StatisticsTap(Sighting.in_fp32)
+_IN_FP32 = StatisticsTap(SampleRecord.in_fp32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,21 +56,23 @@ class Method:
     model: Callable[[], Model]
     given: frozenset[str] | None = None
 
-    def tallies(self, samples: Iterable[Sample]) -> Iterator[Tally]:
+    def statistics(self, samples: Iterable[Sample]) -> Iterator[BatchStatistics]:
         """A bad sample is a result like any other."""
         self.model()  # a model that is lost is no sample's fault
-        precisions, tap = [self.numerics], cast("Tap[Sighting]", _IN_FP32)
+        precisions, tap = [self.numerics], cast("Tap[SampleRecord]", _IN_FP32)
         if self.numerics.default.outputs:
-            precisions, tap = [Numerics(), self.numerics], Sighting.tap
+            precisions, tap = [Numerics(), self.numerics], SampleRecord.tap
         for sample in samples:
             try:
                 with _without_notes():
                     plan, inputs = self.planned(self.read(sample))
                 run = execute(plan, inputs, precisions, dict.fromkeys(plan.slots, tap), Threads(1))
-                tally = Tally.of(sample.name, sample.location, plan, run.records, len(precisions))
+                statistics = BatchStatistics.of(
+                    sample.name, sample.location, plan, run.records, len(precisions)
+                )
             except (Exception, SystemExit) as error:
-                tally = Tally(failed=[{"sample": sample.name, "error": _fault_of_sample(error)}])
-            yield tally
+                statistics = BatchStatistics(failed=[Failure(sample.name, _fault_of_sample(error))])
+            yield statistics
 
     def read(self, sample: Sample) -> dict[str, Array]:
         graph = self.model().graph
@@ -132,13 +138,13 @@ class Job:
         shared = {key: self.setup[key] for key in keys}
         return {"model": self.method.settings.model, **shared, "total": len(self.dataset)}
 
-    def transdata(self, tally: Tally) -> dict[str, Any] | None:
+    def transdata(self, statistics: BatchStatistics) -> dict[str, Any] | None:
         """Of the typical sample's conversions, with the mean of all samples' times."""
-        if not tally.samples:
+        if not statistics.samples:
             return None
         with _without_notes():
             plan, _ = self.method.planned(self.method.read(self.typical))
-        seconds = {layer: total / tally.samples for layer, total in tally.seconds.items()}
+        seconds = {layer: total / statistics.samples for layer, total in statistics.seconds.items()}
         summary = summarise_plan(plan, self.method.numerics, seconds)
         return None if summary is None else summary.to_dict()
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from tensortap.pipeline.analysis.profile.batch_statistics import Tally
+from tensortap.pipeline.analysis.profile.batch_statistics import BatchStatistics
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.store.reader import (
     FORMAT_VERSION,
@@ -16,7 +16,7 @@ from tensortap.pipeline.store.reader import (
     store_location,
 )
 from tensortap.pipeline.store.writer import drafts_of
-from tensortap.workflows.batch.ledger import stored_shards
+from tensortap.workflows.batch.checkpoint import stored_shards
 from tensortap.workflows.batch.summary import summarise
 
 _log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ def _job(store: str, computed: Mapping[str, int]) -> dict[str, Any]:
         if "tensors" not in summary:
             raise KeyError("tensors")
         return summary | {"computed": computed.get(store, 0)}
-    tally = Tally()
+    statistics = BatchStatistics()
     for shard in stored_shards(store):
-        tally.add(shard)
-    return summarise(mark, tally, None, complete=False)
+        statistics.add(shard)
+    return summarise(mark, statistics, None, complete=False)

@@ -24,10 +24,10 @@ from tensortap.pipeline.store.reader import (
     store_location,
 )
 from tensortap.pipeline.store.writer import StoreWriter, check_writable
+from tensortap.workflows.batch.checkpoint import Checkpoint, can_resume
 from tensortap.workflows.batch.driver import Driver, Watcher
 from tensortap.workflows.batch.job import Job
 from tensortap.workflows.batch.jobs_file import read_jobs
-from tensortap.workflows.batch.ledger import Ledger, can_resume
 from tensortap.workflows.batch.result import Batch, job_store
 from tensortap.workflows.batch.settings import Settings
 from tensortap.workflows.inputs.datasets import open_dataset
@@ -129,7 +129,7 @@ class Submission:
                 writers[store] = writers.get(store) or StoreWriter.claim(store, "batch")
                 on_failure.callback(writers[store].release)
                 writer.check_owner()  # or else the stores inside it are another run's
-            ledgers = [Ledger.open(job, writers[job.store]) for job in jobs]
+            checkpoints = [Checkpoint.open(job, writers[job.store]) for job in jobs]
             if self._several:
                 writers[root].write_group(JOBS, {})
                 writers[root].mark({"jobs": [job.name for job in jobs]})
@@ -142,7 +142,7 @@ class Submission:
                 kept[name] = executor.keep(name, job.method.model())
             methods.append(replace(job.method, model=kept[name]))
         finish = functools.partial(_finish, list(writers.values()), drafted)
-        return Driver(jobs, ledgers, methods, list(kept), finish)
+        return Driver(jobs, checkpoints, methods, list(kept), finish)
 
     def _claim(self, executor: Executor) -> StoreWriter:
         """The draft is named by the jobs, so that the same command resumes it."""

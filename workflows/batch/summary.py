@@ -1,41 +1,51 @@
-"""A tally as the JSON that `batch` prints and stores. See docs/batch.md for the keys."""
+"""A statistics as the JSON that `batch` prints and stores. See docs/batch.md for the keys."""
 
 import shlex
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from tensortap.ops.tensors import is_float
-from tensortap.pipeline.analysis.profile.batch_statistics import Score, Tally, TensorTally
+from tensortap.pipeline.analysis.profile.batch_statistics import (
+    BatchStatistics,
+    SampleScore,
+    TensorStatistics,
+)
 from tensortap.pipeline.store.reader import FORMAT_VERSION
 from tensortap.pipeline.store.strict_json import encode_number
 from tensortap.workflows.inputs.preprocessing import is_image
 
 
 def summarise(
-    mark: Mapping[str, Any], tally: Tally, transdata: dict[str, Any] | None, complete: bool = True
+    mark: Mapping[str, Any],
+    statistics: BatchStatistics,
+    transdata: dict[str, Any] | None,
+    complete: bool = True,
 ) -> dict[str, Any]:
     """`mark` is what the job's store says of itself."""
     low = mark["heading"]["precision"] != "fp32"
-    tightest, headroom = tally.tightest
+    tightest, headroom = statistics.tightest
     return {
         "format_version": FORMAT_VERSION,
         **mark["heading"],
         "complete": complete,
         "error": None if complete else mark.get("error"),
-        "samples": tally.samples,
+        "samples": statistics.samples,
         "computed": 0,
-        "failed": tally.failed,
-        "non_finite_samples": tally.non_finite,
+        "failed": list(map(asdict, statistics.failed)),
+        "non_finite_samples": statistics.non_finite,
         "headroom": encode_number(headroom),
         "tightest": tightest,
-        "output_snr_db": encode_number(tally.output_snr_db) if low and tally.samples else None,
-        "tensors": [_row(name, tensor) for name, tensor in tally.tensors.items()],
-        "worst": [_worst(score, mark["profile"], low) for score in tally.worst],
+        "output_snr_db": encode_number(statistics.output_snr_db)
+        if low and statistics.samples
+        else None,
+        "tensors": [_row(name, tensor) for name, tensor in statistics.tensors.items()],
+        "worst": [_worst(score, mark["profile"], low) for score in statistics.worst],
         "transdata": transdata,
     }
 
 
-def _row(name: str, tensor: TensorTally) -> dict[str, Any]:
+def _row(name: str, tensor: TensorStatistics) -> dict[str, Any]:
     statistics, deviation, used = tensor.statistics, tensor.deviation, tensor.samples > 0
     figures: dict[str, float | None] = {
         "mean": statistics.mean,
@@ -63,7 +73,7 @@ def _row(name: str, tensor: TensorTally) -> dict[str, Any]:
     }
 
 
-def _worst(score: Score, profile: Mapping[str, Sequence[str]], low: bool) -> dict[str, Any]:
+def _worst(score: SampleScore, profile: Mapping[str, Sequence[str]], low: bool) -> dict[str, Any]:
     images = profile["images"] if is_image(score.location) else ()
     return {
         "sample": score.sample,

@@ -13,14 +13,14 @@ import numpy as np
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import UserError
-from tensortap.workflows.compare.figures import RESOLUTION, as_row, gap
 from tensortap.workflows.compare.op_families import ARITHMETIC, CONVERSION, FOLDABLE, family
+from tensortap.workflows.compare.statistics import RESOLUTION, as_row, gap
 from tensortap.workflows.formats.side import Side
 
 MAX_CELLS = 25_000_000
 _MAX_PASSES = 16
 _MAX_FOLDED = 8
-# Figures count as evidence unless another row's are this many times closer.
+# Statistics count as evidence unless another row's are this many times closer.
 _CLOSER = 4
 _NOISE = 1e-4
 _FIT, _SAME_OP, _PER_DIGIT, _MAX_DIGITS, _FIXED = 20, 5, 10, 4, 1000
@@ -34,7 +34,7 @@ class _Rows:
         self.families = [family(entry.op) if entry.op else None for entry in entries]
         # Layouts move axes and add axes of length 1.
         self.shapes = [tuple(sorted(n for n in entry.shape if n != 1)) for entry in entries]
-        self.figures = np.array([as_row(entry.figures) for entry in entries])
+        self.statistics = np.array([as_row(entry.statistics) for entry in entries])
         self.free = np.ones(len(entries), bool)
         self._at_step = {e.live[0]: at for at, e in reversed(list(enumerate(entries))) if e.live}
 
@@ -52,11 +52,11 @@ class _Rows:
         return rows
 
     def outcomes(self, row: int) -> Array:
-        """The figures that a fused op which begins at this row could have."""
+        """The statistics that a fused op which begins at this row could have."""
         rows = self.chain(row)
         if self.families[row] in ARITHMETIC:  # or a bias would pass for the sum that follows it
             rows[1:] = itertools.takewhile(lambda at: self.families[at] not in ARITHMETIC, rows[1:])
-        return self.figures[rows]
+        return self.statistics[rows]
 
     def folded(self, row: int) -> tuple[list[int], int]:
         """The chain as far as it is free, and its last row that no other layer comes before."""
@@ -81,7 +81,7 @@ class _Rows:
 
 
 def align(reference: Side, other: Side, known: Mapping[int, int], near: float) -> dict[int, int]:
-    """The `known` pairs of rows, and those that can be added. Figures within `near` agree."""
+    """The `known` pairs of rows, and those that can be added. Statistics within `near` agree."""
     ours, theirs = _Rows(reference), _Rows(other)
     for row, partner in known.items():
         ours.take_with_head(row, theirs.families[partner])
@@ -104,7 +104,7 @@ def align(reference: Side, other: Side, known: Mapping[int, int], near: float) -
 def _pair_heads(
     ours: _Rows, theirs: _Rows, known: Mapping[int, int], near: float
 ) -> dict[int, int]:
-    """Rows whose figures agree go first, so that a moved branch cannot take another's partner."""
+    """Rows whose statistics agree go first, so a moved branch cannot take another's partner."""
     scores, distances = _score(ours, theirs)
     best = np.minimum(distances.min(0), distances.min(1, keepdims=True))
     evident = distances <= np.minimum(_CLOSER * best + _NOISE, near)
@@ -123,15 +123,15 @@ def _pair_heads(
 
 
 def _score(ours: _Rows, theirs: _Rows) -> tuple[Array, Array]:
-    """For each two free rows: how well they fit, or 0, and how far apart their figures are."""
+    """For each two free rows: how well they fit, or 0, and how far apart their statistics are."""
     scores = np.zeros((ours.free.size, theirs.free.size), np.int16)
     distances = np.full(scores.shape, np.inf, np.float32)
     for row, partners in _candidates(ours, theirs):
-        distances[row, partners] = _distance(ours.outcomes(row), theirs.figures[partners]).min(0)
+        distances[row, partners] = _distance(ours.outcomes(row), theirs.statistics[partners]).min(0)
     ops = np.array([entry.op or "" for entry in ours.side.entries])
     unfoldable = np.array([kind not in FOLDABLE for kind in ours.families])
     for partner, rows in _candidates(theirs, ours):
-        nearest = _distance(theirs.outcomes(partner), ours.figures[rows]).min(0)
+        nearest = _distance(theirs.outcomes(partner), ours.statistics[rows]).min(0)
         nearest = distances[rows, partner] = np.minimum(distances[rows, partner], nearest)
         digits = -np.log10(nearest.clip(0.1 ** (_MAX_DIGITS + 1), 0.1)) - 1
         op = theirs.side.entries[partner].op
@@ -155,7 +155,7 @@ def _candidates(ours: _Rows, theirs: _Rows) -> Iterator[tuple[int, Array]]:
 
 
 def _distance(ours: Array, theirs: Array) -> Array:
-    """The relative gap between each of our figures and each of theirs."""
+    """The relative gap between each of our statistics and each of theirs."""
     error, scale = gap(ours[:, None], theirs[None])
     with np.errstate(all="ignore"):
         return np.asarray(((error - RESOLUTION).clip(0) / (scale + RESOLUTION)).clip(0, 1e9))
@@ -192,7 +192,7 @@ def _path(
 def _written(ours: _Rows, theirs: _Rows, row: int, partner: int, near: float) -> tuple[int, int]:
     """Move a pair down what was folded into it.
 
-    Figures decide only where the ops cannot. Otherwise a device that forgot an activation would be
+    Statistics decide only where the ops cannot. Or else a device that forgot an activation would be
     paired with the tensor before it, and pass.
     """
     (rows, our_end), (partners, their_end) = ours.folded(row), theirs.folded(partner)
@@ -200,7 +200,7 @@ def _written(ours: _Rows, theirs: _Rows, row: int, partner: int, near: float) ->
     their_choices = [
         at for at in partners if at >= their_end or _ends_before(ours, row, theirs, partners)
     ]
-    distances = _distance(ours.figures[our_choices], theirs.figures[their_choices])
+    distances = _distance(ours.statistics[our_choices], theirs.statistics[their_choices])
     if (
         distances[our_choices.index(our_end), their_choices.index(their_end)]
         > near

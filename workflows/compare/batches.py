@@ -10,8 +10,8 @@ import numpy as np
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.stats.deviation import Deviation
-from tensortap.workflows.compare.figures import as_row, figures_of, gap
 from tensortap.workflows.compare.layouts import read_whole
+from tensortap.workflows.compare.statistics import as_row, gap, mean_std_of
 from tensortap.workflows.formats.side import Entry, Values
 
 Sides = list[tuple[Entry, Entry]]
@@ -55,7 +55,7 @@ def _closest_sample(batched: Sequence[tuple[Entry, Entry]], size: int) -> int:
     """The earliest tensor that tells the samples apart decides, before a fault can mislead."""
     candidates: Sequence[int] = range(size)
     for batch, alone in batched:
-        if len(candidates) > 1 and batch.values and (alone.values or alone.figures):
+        if len(candidates) > 1 and batch.values and (alone.values or alone.statistics):
             errors = _errors(read_whole(batch).reshape(size, -1), alone)
             least = min(errors[at] for at in candidates)
             candidates = [at for at in candidates if errors[at] == least]
@@ -66,15 +66,15 @@ def _errors(samples: Array, alone: Entry) -> list[float]:
     if alone.values:
         single = read_whole(alone)
         return [-Deviation.of(single, sample).snr_db for sample in samples]
-    rows = np.array([as_row(figures_of([sample])) for sample in samples])
-    return list(map(float, gap(np.array(as_row(alone.figures)), rows).error))
+    rows = np.array([as_row(mean_std_of([sample])) for sample in samples])
+    return list(map(float, gap(np.array(as_row(alone.statistics)), rows).error))
 
 
 def _one_sample(batch: Entry, alone: Entry, sample: int) -> Entry:
-    """The figures of a batch say nothing of one sample, so only its values are kept."""
+    """The statistics of a batch say nothing of one sample, so only its values are kept."""
     size = math.prod(alone.shape)
     values = functools.partial(_window, batch.values, sample * size, size) if batch.values else None
-    return replace(batch, shape=alone.shape, figures=None, values=values)
+    return replace(batch, shape=alone.shape, statistics=None, values=values)
 
 
 def _window(values: Values, start: int, size: int) -> Iterator[Array]:

@@ -19,7 +19,7 @@ _log = logging.getLogger(__name__)
 
 # A match needs these shares of the smaller side and, unless its end was reached, of the larger.
 _OF_THE_SMALLER, _OF_THE_LARGER = 1 / 4, 1 / 10
-# Figures this much inside the limit are evidence that two rows are the same tensor.
+# Statistics this much inside the limit are evidence that two rows are the same tensor.
 _EVIDENT_DB = 10
 
 
@@ -125,7 +125,9 @@ def _too_little(ours: Side, theirs: Side, pairs: Sequence[Pair], compared: int) 
         left = [entry.name for entry in side.entries if entry not in paired]
         lines.append(f"{side.label} has {len(side.entries)}; unmatched: {listing(left)}.")
     if len(pairs) > 2 * compared:
-        lines.append("Most pairs have placeholders, or a batch's figures alone. Dump their values.")
+        lines.append(
+            "Most pairs have placeholders, or a batch's statistics alone. Dump their values."
+        )
     else:
         lines.append(
             "Give whole runs of one model, with the same input shapes. A dump has no ops to align "
@@ -140,7 +142,7 @@ def _entries(pairs: Sequence[Pair]) -> Collection[Entry]:
 
 def _tensor(found: Measurement) -> dict[str, Any]:
     ours, theirs, matched_by = found.pair
-    first, second = found.figures or ((None, None), (None, None))
+    first, second = found.statistics or ((None, None), (None, None))
     metrics = {
         "snr_db": found.snr_db,
         "cosine": found.cosine,

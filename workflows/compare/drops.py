@@ -1,4 +1,4 @@
-"""Finds where figures suddenly agree less than they did.
+"""Finds where statistics suddenly agree less than they did.
 
 Rounding averages out of a mean and a deviation, and so does most of a fault: a wrong kernel often
 moves them by under 1%. A device that truncates drifts further than that, but a little at each

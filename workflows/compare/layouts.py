@@ -41,7 +41,7 @@ def unpacked(dump: Entry, shape: Shape) -> Iterator[tuple[str, Entry]]:
     for layout, packed in layouts:
         plain = layout.unpack(whole.reshape(packed), shape).ravel()
         values = functools.partial(iter, [plain])
-        yield layout.name, replace(dump, shape=shape, figures=None, values=values)
+        yield layout.name, replace(dump, shape=shape, statistics=None, values=values)
 
 
 def read_whole(entry: Entry) -> Array:

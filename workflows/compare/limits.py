@@ -15,7 +15,7 @@ from tensortap.workflows.formats.side import Side
 _LIMITS = {"fp32": (50.0, 1e-5), "fp16": (30.0, 1e-4), "bf16": (20.0, 1e-4), "int8": (15.0, 1e-4)}
 _TENSORS_SAMPLED = 16
 _VALUES_SAMPLED = 4096
-_TELLING_VALUES = 16
+_MIN_INFORMATIVE_VALUES = 16
 _TEXT_RESOLUTION = 5.1e-7
 
 
@@ -57,10 +57,13 @@ def _apparent_precision(side: Side) -> str:
 def _narrowest_format(run: Array) -> str | None:
     """None where the values are too few, small or round to tell."""
     sizes = np.abs(run[np.isfinite(run)], dtype=np.float64)
-    telling = np.unique(sizes[(sizes > 0.01) & (sizes < FP16.largest) & (sizes % 0.25 > 0)])
-    if telling.size < _TELLING_VALUES:
+    informative = np.unique(sizes[(sizes > 0.01) & (sizes < FP16.largest) & (sizes % 0.25 > 0)])
+    if informative.size < _MIN_INFORMATIVE_VALUES:
         return None
     for form in (BF16, FP16):
-        if np.abs(telling.astype(form.dtype).astype(np.float64) - telling).max() < _TEXT_RESOLUTION:
+        if (
+            np.abs(informative.astype(form.dtype).astype(np.float64) - informative).max()
+            < _TEXT_RESOLUTION
+        ):
             return form.name
     return "fp32"

@@ -26,7 +26,7 @@ class Pair(NamedTuple):
 
 
 def match(reference: Side, other: Side, near: float) -> list[Pair]:
-    """In the order of execution, as far as a side knows it. Figures within `near` agree."""
+    """In the order of execution, as far as a side knows it. Statistics within `near` agree."""
     if reference.lone and other.lone:
         return [Pair(reference.entries[0], other.entries[0], "name")]
     found: dict[int, int] = {}

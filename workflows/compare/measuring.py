@@ -1,4 +1,4 @@
-"""Measures each pair: by its values where both sides have them, and by its figures otherwise."""
+"""Measures each pair: by its values where both sides have them, and by its statistics otherwise."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,11 @@ from tensortap.ops.tensors import Array
 from tensortap.pipeline.errors import dims
 from tensortap.pipeline.stats.deviation import Deviation
 from tensortap.workflows.compare.batches import without_batch
-from tensortap.workflows.compare.figures import as_row, figures_of, gap
 from tensortap.workflows.compare.layouts import same_shape, unpacked
 from tensortap.workflows.compare.limits import Limits
 from tensortap.workflows.compare.matching import Pair
-from tensortap.workflows.formats.side import Entry, Figures, Values
+from tensortap.workflows.compare.statistics import as_row, gap, mean_std_of
+from tensortap.workflows.formats.side import Entry, MeanStd, Values
 
 # Indices, shapes and masks: one that is off by 1 is as wrong as any other.
 _DISCRETE = ("int32", "int64", "bool")
@@ -36,7 +36,7 @@ class Measurement:
     silent: bool = False
     cosine: float | None = None
     max_abs_error: float | None = None
-    figures: tuple[Figures, Figures] | None = None
+    statistics: tuple[MeanStd, MeanStd] | None = None
     layout: str | None = None
     fault: str | None = None
 
@@ -49,7 +49,7 @@ def measure_all(pairs: Sequence[Pair], limits: Limits) -> tuple[list[Measurement
 
 
 def _measure(pair: Pair, ours: Entry, theirs: Entry, limits: Limits) -> Measurement | None:
-    if not all(entry.values or entry.figures for entry in (ours, theirs)):
+    if not all(entry.values or entry.statistics for entry in (ours, theirs)):
         return None
     if (ours.dtype == "int8") != (theirs.dtype == "int8"):  # raw codes, whose scale is unknown
         return None
@@ -79,7 +79,7 @@ def _layouts(ours: Entry, theirs: Entry) -> Iterator[tuple[str, tuple[Entry, Ent
 
 
 def _permuted(ours: Entry, theirs: Entry) -> bool:
-    """Whether one has its channels last, which leaves the figures as they are."""
+    """Whether one has its channels last, which leaves the statistics as they are."""
     shapes = (ours.shape, theirs.shape)
     return any(len(a) > 3 and (a[0], *a[2:], a[1]) == b for a, b in (shapes, shapes[::-1]))
 
@@ -93,13 +93,13 @@ def _measure_plain(pair: Pair, ours: Entry, theirs: Entry, limits: Limits) -> Me
     if ours.values and theirs.values:
         return _by_values(pair, ours.values, theirs.values, limits, discrete)
     first, second = (
-        e.figures or figures_of(e.values() if e.values else ()) for e in (ours, theirs)
+        e.statistics or mean_std_of(e.values() if e.values else ()) for e in (ours, theirs)
     )
     error, scale = map(float, gap(np.array(as_row(first)), np.array(as_row(second))))
     snr = math.inf if not error else _decibels(scale / error)
     ok = snr >= limits.min_snr_db or error <= limits.floor
     silent = ok and (discrete or scale <= limits.floor or snr < limits.min_snr_db)
-    return Measurement(pair, "figures", snr, ok, silent, figures=(first, second))
+    return Measurement(pair, "figures", snr, ok, silent, statistics=(first, second))
 
 
 def _by_values(

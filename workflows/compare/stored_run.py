@@ -9,7 +9,7 @@ import numpy as np
 from tensortap.ops.blocks import cut
 from tensortap.ops.tensors import Array, Shape
 from tensortap.pipeline.store.reader import opened_array
-from tensortap.workflows.formats.side import Entry, Figures, Side
+from tensortap.workflows.formats.side import Entry, MeanStd, Side
 from tensortap.workflows.profile.run import Run, open_run
 
 _HALVES = {"bfloat16": "bf16", "float16": "fp16"}  # coarsest first
@@ -26,7 +26,7 @@ def read_store(place: str) -> Side:
             row.name,
             row.shape,
             row.dtype or "float32",
-            figures=None if row.unused else Figures(row.mean, row.std),
+            statistics=None if row.unused else MeanStd(row.mean, row.std),
             values=functools.partial(_chunks, run, row.path, row.shape) if row.path else None,
             alias=row.alias,
             op=row.op,

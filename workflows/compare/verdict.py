@@ -25,14 +25,14 @@ class Verdict(NamedTuple):
 def judge(measurements: Sequence[Measurement], limits: Limits, sides: Sequence[Side]) -> Verdict:
     ordered = any(side.ordered for side in sides)
     judged = list(measurements) if limits.given else with_drops(measurements, limits.min_snr_db)
-    telling = [found for found in judged if not found.silent]
-    stretches = _stretches([not found.ok for found in telling])
+    informative = [found for found in judged if not found.silent]
+    stretches = _stretches([not found.ok for found in informative])
     if not stretches or any(_outputs_agree(judged, side) for side in sides):
         start = None
     else:
-        start = _lasting(telling, stretches) if ordered else stretches[0].start
-    passing = [found for found in telling[:start] if not found.ok]
-    return Verdict(judged, None if start is None else telling[start], passing)
+        start = _lasting(informative, stretches) if ordered else stretches[0].start
+    passing = [found for found in informative[:start] if not found.ok]
+    return Verdict(judged, None if start is None else informative[start], passing)
 
 
 def _stretches(marks: Sequence[bool]) -> list[range]:
@@ -54,13 +54,13 @@ def _outputs_agree(measurements: Sequence[Measurement], side: Side) -> bool:
     return bool(outputs) and not unseen and all(m.ok and m.basis == "values" for m in found)
 
 
-def _lasting(telling: Sequence[Measurement], stretches: Sequence[range]) -> int | None:
+def _lasting(informative: Sequence[Measurement], stretches: Sequence[range]) -> int | None:
     """Work back from the end. A stretch has passed once as many rows agree as it is long."""
     start = None
     onsets: list[Measurement] = []
     for stretch in reversed(stretches):
-        rows = telling[stretch.start : stretch.stop]
-        recovery = (len(telling) if start is None else start) - stretch.stop
+        rows = informative[stretch.start : stretch.stop]
+        recovery = (len(informative) if start is None else start) - stretch.stop
         needed = max(len(rows), _MIN_RECOVERY if start is None else 1)
         # A branch lies idle while others run, and then spoils the layer that joins them.
         joins = any(_feeds(found, onset) for onset in onsets[-_JOINS_OPEN:] for found in rows)

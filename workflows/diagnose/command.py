@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from tensortap.ops.tensors import Array, is_float
-from tensortap.pipeline.analysis.diagnosis.inquiry import Inquiry, output_rows, passes
-from tensortap.pipeline.analysis.diagnosis.survey import PRECISIONS, Survey
+from tensortap.pipeline.analysis.diagnosis.error_profile import PRECISIONS, ErrorProfile
+from tensortap.pipeline.analysis.diagnosis.keep_list import KeepList, output_rows, passes
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.numerics.policy import Numerics
@@ -80,8 +80,8 @@ def diagnose(
     with closing(executor):
         parallelism = Parallelism(executor.thread_count(), blocks, limit and limit // PRECISIONS)
         bench = _Bench(feeds, executor, parallelism, min_snr)
-        inquiry = bench.inquire(loaded, low)
-        warnings = list(_warnings(inquiry, [name for name in feeds if name not in given]))
+        keep_list = bench.keep_list(loaded, low)
+        warnings = list(_warnings(keep_list, [name for name in feeds if name not in given]))
         summary = {
             "format_version": FORMAT_VERSION,
             "model": loaded.name,
@@ -91,10 +91,10 @@ def diagnose(
             "min_snr_db": min_snr,
             "warnings": warnings,
             "fix": None,
-            **inquiry.to_dict(),
+            **keep_list.to_dict(),
         }
-        if fixed is not None and inquiry.found is not None:
-            summary |= bench.fix(loaded, inquiry, fixed)
+        if fixed is not None and keep_list.found is not None:
+            summary |= bench.fix(loaded, keep_list, fixed)
     for warning in warnings:
         _log.warning(warning)
     if location is not None:
@@ -112,25 +112,25 @@ class _Bench:
     parallelism: Parallelism
     min_snr: float
 
-    def inquire(self, model: Model, numerics: Numerics) -> Inquiry:
+    def keep_list(self, model: Model, numerics: Numerics) -> KeepList:
         plan = model.plan(self.feeds, self.parallelism, numerics)
-        return Inquiry.of(Survey(plan, self.feeds, numerics, self.executor), self.min_snr)
+        return KeepList.of(ErrorProfile(plan, self.feeds, numerics, self.executor), self.min_snr)
 
-    def fix(self, model: Model, inquiry: Inquiry, path: Path) -> dict[str, Any]:
+    def fix(self, model: Model, keep_list: KeepList, path: Path) -> dict[str, Any]:
         """Write the model, and measure what the file itself gives."""
-        low, written = replace(inquiry.survey.numerics, layers={}), model.as_written()
+        low, written = replace(keep_list.profile.numerics, layers={}), model.as_written()
         if written is not model:
             # The file rounds what a fusion or a Paddle op does not, so more may have to be kept.
-            kept = set(inquiry.keep)
+            kept = set(keep_list.layers)
             members = {n for layer in model.graph.layers if layer.name in kept for n in layer.names}
             parts = (layer.name for layer in written.graph.layers if layer.names[0] in members)
-            inquiry = self.inquire(written, low.keeping(parts))
-        write_fixed(written, low.keeping(inquiry.keep), path)
+            keep_list = self.keep_list(written, low.keeping(parts))
+        write_fixed(written, low.keeping(keep_list.layers), path)
         plan = Model(path, "host").plan(self.feeds, self.parallelism)
-        outputs = inquiry.survey.outputs_of(plan, Numerics(saturate=low.saturate))
+        outputs = keep_list.profile.outputs_of(plan, Numerics(saturate=low.saturate))
         verdict = "ok" if passes(outputs, self.min_snr) else "degraded"
         return {
-            "fix": {"path": str(path), "verdict": verdict, "keep_fp32": inquiry.keep},
+            "fix": {"path": str(path), "verdict": verdict, "keep_fp32": keep_list.layers},
             "outputs_after": output_rows(outputs),
         }
 
@@ -143,19 +143,19 @@ def _low_precision(model: Model, name: str | None, overflow: str, keep: Sequence
     return numerics if numerics.default.outputs else model.numerics("fp16", overflow, keep)
 
 
-def _warnings(inquiry: Inquiry, filled: Sequence[str]) -> Iterator[str]:
+def _warnings(keep_list: KeepList, filled: Sequence[str]) -> Iterator[str]:
     """What may make the verdict mislead."""
-    survey = inquiry.survey
+    profile = keep_list.profile
     if filled:
         yield (
             f"Filled inputs ({listing(filled)}) can hide a fault, or cause one that real data "
             "would not. Give real inputs with -i."
         )
-    for name, values in survey.reference.items():
+    for name, values in profile.reference.items():
         found = Statistics.of(values)
         peak = max(map(abs, found.finite_range))
         if not is_float(values.dtype):
-            if survey.outputs[name].noise and not survey.failure:
+            if profile.outputs[name].noise and not profile.failure:
                 yield f"The output {name!r} holds integers, and some changed. An SNR may hide that."
         elif found.nan or found.inf:
             yield f"The output {name!r} has NaN or infinity in float32 too. Check the inputs."
@@ -164,7 +164,7 @@ def _warnings(inquiry: Inquiry, filled: Sequence[str]) -> Iterator[str]:
                 f"The output {name!r} is next to zero in float32 (at most {peak:.3g}), so its SNR "
                 "says little. Give inputs on which the model finds something."
             )
-    if survey.failure:
-        yield f"In {survey.numerics.precision} the model stops. {survey.failure}"
-    if inquiry.found is None:
+    if profile.failure:
+        yield f"In {profile.numerics.precision} the model stops. {profile.failure}"
+    if keep_list.found is None:
         yield "Two float32 runs differ, so no kept layers can help. Is a layer random?"

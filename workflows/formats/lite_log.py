@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tensortap.ops.tensors import Shape
 from tensortap.pipeline.errors import UserError
-from tensortap.workflows.formats.side import Entry, Figures, Side
+from tensortap.workflows.formats.side import Entry, MeanStd, Side
 
 _log = logging.getLogger(__name__)
 
@@ -157,16 +157,18 @@ def _entry(row: _Row, columns: int, path: Path) -> Entry:
     # Logcat ends a long message anywhere, and the front of a number is a number too.
     cut = columns == 2 == len(row.cells) and not _LAST_FIGURE.fullmatch(row.cells[1])
     if cut or len(row.cells) < max(columns, 1):
-        _log.warning(f"{path}, line {row.line}: the row is cut short, so its figures are not used.")
+        _log.warning(
+            f"{path}, line {row.line}: the row is cut short, so its statistics are not used."
+        )
         return entry
     if row.cells[0] == "unused":
         return replace(entry, unused=True)
     mean, *spread = (_number(cell, row, path) for cell in row.cells[:2])
     if not spread:
         unused = mean == _OLD_UNUSED
-        return replace(entry, unused=unused, figures=None if unused else Figures(mean, None))
+        return replace(entry, unused=unused, statistics=None if unused else MeanStd(mean, None))
     # Every placeholder for a tensor that the profiler cannot read has a negative deviation.
-    return entry if spread[0] < 0 else replace(entry, figures=Figures(mean, spread[0]))
+    return entry if spread[0] < 0 else replace(entry, statistics=MeanStd(mean, spread[0]))
 
 
 def _shape(row: _Row, path: Path) -> Shape:

@@ -14,7 +14,7 @@ Values: TypeAlias = Callable[[], Iterator[Array]]
 BYTES_AT_ONCE = 1 << 21
 
 
-class Figures(NamedTuple):
+class MeanStd(NamedTuple):
     """The oldest logs print no `std`."""
 
     mean: float
@@ -34,7 +34,7 @@ class Entry:
     own_name: str | None
     shape: Shape
     dtype: str = "float32"
-    figures: Figures | None = None
+    statistics: MeanStd | None = None
     values: Values | None = None
     alias: str | None = None
     op: str | None = None

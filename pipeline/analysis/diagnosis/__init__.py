@@ -1,1 +1,1 @@
-"""Finds the layers that break a model in low precision: survey, suspects, search, causes."""
+"""Finds the layers that break a model in low precision: errors, suspects, search, causes."""

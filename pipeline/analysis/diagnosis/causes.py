@@ -7,7 +7,11 @@ from typing import NamedTuple
 import ml_dtypes
 
 from tensortap.ops.tensors import is_float
-from tensortap.pipeline.analysis.diagnosis.survey import UNLIKE, Survey, worst_snr
+from tensortap.pipeline.analysis.diagnosis.error_profile import (
+    INCOMPARABLE,
+    ErrorProfile,
+    worst_snr,
+)
 from tensortap.pipeline.analysis.diagnosis.suspects import POOR_DB, local_snr
 
 ROUNDING = "rounding"
@@ -34,19 +38,21 @@ class Cause:
     companions: list[str] = field(default_factory=list)
 
 
-def find_causes(survey: Survey, kept: list[str], needed: Iterable[str]) -> list[Cause]:
+def find_causes(profile: ErrorProfile, kept: list[str], needed: Iterable[str]) -> list[Cause]:
     """Faults in execution order, then plain rounding in the order of `kept`."""
-    wiring, chosen = survey.wiring, frozenset(kept)
-    restored = worst_snr(survey.outputs_keeping(chosen).values())
+    wiring, chosen = profile.wiring, frozenset(kept)
+    restored = worst_snr(profile.outputs_keeping(chosen).values())
     ordered = [name for name in wiring.layers if name in chosen]
-    without = {name: worst_snr(survey.outputs_keeping(chosen - {name}).values()) for name in needed}
+    without = {
+        name: worst_snr(profile.outputs_keeping(chosen - {name}).values()) for name in needed
+    }
     decisive = {name for name, snr in without.items() if snr < restored - _DECISIVE_DB}
     causes: dict[str, Cause] = {}
     for name in ordered:
-        faults = list(_faults(survey, name, name in decisive))
+        faults = list(_faults(profile, name, name in decisive))
         # A layer may have a harmless overflow, and be kept only for its share of the rounding.
         guilty = name in decisive or (
-            name in without and local_snr(survey, wiring.layers[name]) < POOR_DB
+            name in without and local_snr(profile, wiring.layers[name]) < POOR_DB
         )
         fault = faults[0] if guilty else faults[-1]
         writer = wiring.writers.get(fault.tensor, name)
@@ -65,23 +71,23 @@ def find_causes(survey: Survey, kept: list[str], needed: Iterable[str]) -> list[
     return [causes[name] for name in dict.fromkeys(faulty + kept) if causes[name].layer == name]
 
 
-def find_hazards(survey: Survey, kept: Iterable[str]) -> list[tuple[str, Fault]]:
+def find_hazards(profile: ErrorProfile, kept: Iterable[str]) -> list[tuple[str, Fault]]:
     """Where the other layers first leave the format's range, at no cost on these inputs."""
-    wiring, hazards = survey.wiring, []
-    exempt = {*kept, *survey.numerics.kept}
+    wiring, hazards = profile.wiring, []
+    exempt = {*kept, *profile.numerics.kept}
     seen = set[str]()
     for name, layer in wiring.layers.items():
-        faults = list(_range_faults(survey, name, decisive=False))
+        faults = list(_range_faults(profile, name, decisive=False))
         if faults and name not in exempt and seen.isdisjoint(layer.rounded):
             hazards.append((name, faults[0]))
         seen.update(fault.tensor for fault in faults)
     return hazards
 
 
-def infinity_trail(survey: Survey, cause: Cause) -> str:
+def infinity_trail(profile: ErrorProfile, cause: Cause) -> str:
     """Follows an overflow's infinity to where it turns finite, or to the outputs."""
-    wiring, errors, tensor = survey.wiring, survey.errors, cause.fault.tensor
-    if survey.failure or not survey.storage.get(tensor, UNLIKE).inf:
+    wiring, errors, tensor = profile.wiring, profile.errors, cause.fault.tensor
+    if profile.failure or not profile.storage.get(tensor, INCOMPARABLE).inf:
         return ""
     tainted, ends = {tensor}, []
     for name, layer in wiring.layers.items():
@@ -91,7 +97,7 @@ def infinity_trail(survey: Survey, cause: Cause) -> str:
             tainted.update(spoiled)
             if written and not spoiled:
                 ends.append(name)
-    if reached := [survey.outputs[name] for name in survey.outputs if name in tainted]:
+    if reached := [profile.outputs[name] for name in profile.outputs if name in tainted]:
         return f"It reaches the outputs as {'NaN' if any(d.nan for d in reached) else 'infinity'}."
     if not ends:
         return ""
@@ -99,56 +105,58 @@ def infinity_trail(survey: Survey, cause: Cause) -> str:
     return f"The infinity turns finite in {place}, so the outputs are wrong but look sound."
 
 
-def _faults(survey: Survey, name: str, decisive: bool) -> Iterator[Fault]:
+def _faults(profile: ErrorProfile, name: str, decisive: bool) -> Iterator[Fault]:
     """What is amiss in a layer, the most telling first. The last always applies."""
-    yield from _range_faults(survey, name, decisive)
-    layer = survey.wiring.layers[name]
-    written = {tensor: survey.errors[tensor] for tensor in layer.writes if tensor in survey.errors}
+    yield from _range_faults(profile, name, decisive)
+    layer = profile.wiring.layers[name]
+    written = {
+        tensor: profile.errors[tensor] for tensor in layer.writes if tensor in profile.errors
+    }
     for tensor, errors in written.items():
-        discrete = not is_float(survey.wiring.dtypes[tensor])
+        discrete = not is_float(profile.wiring.dtypes[tensor])
         if discrete and errors.accumulated.noise:
             words = "Rounding its inputs changes what it decides: they are tied, or nearly so."
             yield Fault("decision", tensor, words)
     tensor = min(written, key=lambda output: written[output].local.snr_db, default=layer.writes[0])
-    snr = local_snr(survey, layer)
+    snr = local_snr(profile, layer)
     if snr < POOR_DB:
         words = f"It magnifies the rounding of its inputs: alone it leaves an SNR of {snr:.1f} dB."
         yield Fault("amplification", tensor, words)
     yield Fault(ROUNDING, tensor, "Its ordinary rounding errors are too much for what follows.")
 
 
-def _range_faults(survey: Survey, name: str, decisive: bool) -> Iterator[Fault]:
+def _range_faults(profile: ErrorProfile, name: str, decisive: bool) -> Iterator[Fault]:
     """Reads come before writes, so that a fault is laid to the tensor where it starts."""
-    layer = survey.wiring.layers[name]
-    tensors = [tensor for tensor in layer.rounded if tensor in survey.storage]
-    tensors = [tensor for tensor in tensors if tensor in survey.roundings]
-    for tensor in filter(survey.overflows, tensors):
-        prefix, subject = _subject(survey, name, tensor)
-        form, peak = survey.roundings[tensor], survey.storage[tensor].peak
+    layer = profile.wiring.layers[name]
+    tensors = [tensor for tensor in layer.rounded if tensor in profile.storage]
+    tensors = [tensor for tensor in tensors if tensor in profile.roundings]
+    for tensor in filter(profile.overflows, tensors):
+        prefix, subject = _subject(profile, name, tensor)
+        form, peak = profile.roundings[tensor], profile.storage[tensor].peak
         words = f"{subject} reaches {_number(peak)}; {form.name} ends at {_number(form.largest)}."
         yield Fault(f"{prefix}overflow", tensor, words)
     for tensor in tensors:
-        storage = survey.storage[tensor]
+        storage = profile.storage[tensor]
         if storage.snr_db < POOR_DB or (decisive and storage.zeroed):
-            prefix, subject = _subject(survey, name, tensor)
-            yield Fault(f"{prefix}underflow", tensor, f"{subject} {_loss(survey, tensor)}.")
+            prefix, subject = _subject(profile, name, tensor)
+            yield Fault(f"{prefix}underflow", tensor, f"{subject} {_loss(profile, tensor)}.")
 
 
-def _subject(survey: Survey, name: str, tensor: str) -> tuple[str, str]:
+def _subject(profile: ErrorProfile, name: str, tensor: str) -> tuple[str, str]:
     """The start of the fault's kind, and of its sentence."""
-    layer = survey.wiring.layers[name]
-    if tensor in survey.plan.graph.weights:
-        noun = "constant" if survey.storage[tensor].size == 1 else "weight"
+    layer = profile.wiring.layers[name]
+    if tensor in profile.plan.graph.weights:
+        noun = "constant" if profile.storage[tensor].size == 1 else "weight"
         return "weight_", f"The {noun} {tensor}"
-    if tensor not in survey.wiring.writers:
+    if tensor not in profile.wiring.writers:
         return "input_", f"The input {tensor}"
     if tensor in layer.writes:
         return "", f"The {_RESULTS.get(layer.op, 'output')}"
     return "", f"Its input {tensor}"
 
 
-def _loss(survey: Survey, tensor: str) -> str:
-    storage, form = survey.storage[tensor], survey.roundings[tensor]
+def _loss(profile: ErrorProfile, tensor: str) -> str:
+    storage, form = profile.storage[tensor], profile.roundings[tensor]
     least = f"{form.name} has nothing between 0 and "
     least += _number(float(ml_dtypes.finfo(form.dtype).smallest_subnormal))
     if not storage.zeroed:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 
-class Found(NamedTuple):
+class SearchResult(NamedTuple):
     """`needed` are those of the layers that experiments have shown cannot be dropped."""
 
     layers: list[str]
@@ -17,7 +17,7 @@ class Found(NamedTuple):
 
 def search(
     ranked: Sequence[str], suspects: int, restores: Callable[[frozenset[str]], bool], limit: int
-) -> Found | None:
+) -> SearchResult | None:
     """None if even all of `ranked` do not restore the outputs. Keeping none is known to fail.
 
     With the k culprits ranked first this takes about k experiments, and otherwise about
@@ -50,20 +50,20 @@ def search(
             start = max(end - run, 0)
             rest = kept[:start] + kept[end:]
             if len(known) > limit and frozenset(rest) not in known:
-                return _without_the_innocent(kept, ranked[:suspects], works)
+                return _without_unneeded(kept, ranked[:suspects], works)
             if works(rest):
                 kept, end, run = rest, start, 2 * run
             elif end - start > 1:
                 run = (end - start) // 2
             else:
                 end, run = start, 1
-    return Found(kept, needed=kept)
+    return SearchResult(kept, needed=kept)
 
 
-def _without_the_innocent(
+def _without_unneeded(
     kept: list[str], suspects: Sequence[str], works: Callable[[Sequence[str]], bool]
-) -> Found:
+) -> SearchResult:
     for suspect in suspects:
         if works(rest := [layer for layer in kept if layer != suspect]):
             kept = rest
-    return Found(kept, needed=[layer for layer in kept if layer in suspects])
+    return SearchResult(kept, needed=[layer for layer in kept if layer in suspects])

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple, Self
 
 import ml_dtypes
@@ -22,7 +22,7 @@ WORST_KEPT = 10
 _OTHER_SHAPE = Deviation(size=1, nan=1)  # rounding changed a shape, so no value can be trusted
 
 
-class Sighting(NamedTuple):
+class SampleRecord(NamedTuple):
     """A tensor in one sample. `deviation` is from float32, and None in a float32 run."""
 
     type: TensorType
@@ -30,7 +30,7 @@ class Sighting(NamedTuple):
     deviation: Deviation | None
 
     @classmethod
-    def tap(cls, seen: BlockValues, stored: tuple[DType, ...]) -> "Sighting":
+    def tap(cls, seen: BlockValues, stored: tuple[DType, ...]) -> "SampleRecord":
         """Of float32, and then the emulated precision."""
         reference, values = seen.values
         alike = reference.shape == values.shape
@@ -38,12 +38,12 @@ class Sighting(NamedTuple):
         return cls(TensorType(seen.block.extent, stored[-1]), Statistics.of(values), deviation)
 
     @classmethod
-    def in_fp32(cls, kind: TensorType, statistics: Statistics, _: int) -> "Sighting":
+    def in_fp32(cls, kind: TensorType, statistics: Statistics, _: int) -> "SampleRecord":
         return cls(kind, statistics, None)
 
-    def merge(self, following: "Sighting") -> "Sighting":
+    def merge(self, following: "SampleRecord") -> "SampleRecord":
         statistics = self.statistics.merge(following.statistics)
-        return Sighting(self.type, statistics, _merged(self.deviation, following.deviation))
+        return SampleRecord(self.type, statistics, _merged(self.deviation, following.deviation))
 
     @property
     def peak(self) -> float:
@@ -53,7 +53,7 @@ class Sighting(NamedTuple):
         return max(0.0, -self.statistics.minimum, self.statistics.maximum)
 
 
-class TensorTally(NamedTuple):
+class TensorStatistics(NamedTuple):
     """The counts are of samples. `shape` has None where samples differ, or is None if ranks do."""
 
     layer: str
@@ -70,18 +70,18 @@ class TensorTally(NamedTuple):
     peak_sample: str | None = None
 
     @classmethod
-    def of(cls, layer: str, op: str, sample: str, seen: Sighting) -> "TensorTally":
+    def of(cls, layer: str, op: str, sample: str, seen: SampleRecord) -> "TensorStatistics":
         dtype, statistics, peak = seen.type.dtype, seen.statistics, seen.peak
         non_finite, over = bool(statistics.nan or statistics.inf), peak > _limit(dtype)
         counts = int(non_finite), int(over), int(non_finite or over)
         figures = seen.type.shape, statistics, seen.deviation
         return cls(layer, op, 1, dtype, *figures, *counts, peak, sample)
 
-    def merge(self, following: "TensorTally") -> "TensorTally":
+    def merge(self, following: "TensorStatistics") -> "TensorStatistics":
         if not (self.samples and following.samples):
             return self if self.samples else following
         highest = following if following.peak > self.peak else self
-        return TensorTally(
+        return TensorStatistics(
             self.layer,
             self.op,
             self.samples + following.samples,
@@ -109,19 +109,19 @@ class TensorTally(NamedTuple):
         }
 
     @classmethod
-    def decoded(cls, entry: Mapping[str, Any]) -> "TensorTally":
-        tally = cls(**entry)
-        dtype, statistics = np.dtype(tally.dtype), Statistics(*_decoded(tally.statistics))
+    def decoded(cls, entry: Mapping[str, Any]) -> "TensorStatistics":
+        tensor = cls(**entry)
+        dtype, statistics = np.dtype(tensor.dtype), Statistics(*_decoded(tensor.statistics))
         end = np.float32 if compute_dtype(dtype) == FLOAT32 else np.float64
-        return tally._replace(
+        return tensor._replace(
             dtype=dtype,
-            shape=None if tally.shape is None else tuple(tally.shape),
+            shape=None if tensor.shape is None else tuple(tensor.shape),
             statistics=statistics._replace(first=end(statistics.first), last=end(statistics.last)),
-            deviation=tally.deviation and Deviation(*_decoded(tally.deviation)),
+            deviation=tensor.deviation and Deviation(*_decoded(tensor.deviation)),
         )
 
 
-class Score(NamedTuple):
+class SampleScore(NamedTuple):
     """How one sample fared. `snr_db` is its worst output's, and infinite in a float32 run."""
 
     sample: str
@@ -136,37 +136,47 @@ class Score(NamedTuple):
         return self.first_non_finite is None, self.headroom >= 1, self.snr_db, self.headroom
 
 
+@dataclass(frozen=True, slots=True)
+class Failure:
+    sample: str
+    error: str
+
+
 @dataclass(slots=True)
-class Tally:
+class BatchStatistics:
     """`samples` counts those that were computed; `seconds` sums each layer's in one precision."""
 
     samples: int = 0
     non_finite: int = 0
-    failed: list[dict[str, str]] = field(default_factory=list)
+    failed: list[Failure] = field(default_factory=list)
     outputs: Sequence[str] = ()
-    tensors: dict[str, TensorTally] = field(default_factory=dict)
-    worst: list[Score] = field(default_factory=list)
+    tensors: dict[str, TensorStatistics] = field(default_factory=dict)
+    worst: list[SampleScore] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
 
     @classmethod
     def of(
-        cls, sample: str, location: str, plan: Plan, records: Records[Sighting], precisions: int
+        cls, sample: str, location: str, plan: Plan, records: Records[SampleRecord], precisions: int
     ) -> Self:
         tensors = {
-            name: TensorTally.of(layer.name, layer.op, sample, records.tensors[name])
+            name: TensorStatistics.of(layer.name, layer.op, sample, records.tensors[name])
             if name in records.tensors
-            else TensorTally(layer.name, layer.op)
+            else TensorStatistics(layer.name, layer.op)
             for layer in plan.graph.layers
             for name in layer.outputs
         }
-        tally = cls(1, outputs=plan.graph.outputs, tensors=tensors)
-        tally.seconds = {layer: seconds / precisions for layer, seconds in records.seconds.items()}
+        statistics = cls(1, outputs=plan.graph.outputs, tensors=tensors)
+        statistics.seconds = {
+            layer: seconds / precisions for layer, seconds in records.seconds.items()
+        }
         first = next((name for name, tensor in tensors.items() if tensor.non_finite), None)
-        tally.non_finite = int(first is not None)
-        tally.worst = [Score(sample, location, first, *tally.tightest, tally.output_snr_db)]
-        return tally
+        statistics.non_finite = int(first is not None)
+        statistics.worst = [
+            SampleScore(sample, location, first, *statistics.tightest, statistics.output_snr_db)
+        ]
+        return statistics
 
-    def add(self, following: "Tally") -> None:
+    def add(self, following: "BatchStatistics") -> None:
         self.samples += following.samples
         self.non_finite += following.non_finite
         self.failed += following.failed
@@ -201,7 +211,7 @@ class Tally:
         return {
             "samples": self.samples,
             "non_finite": self.non_finite,
-            "failed": self.failed,
+            "failed": list(map(asdict, self.failed)),
             "outputs": self.outputs,
             "tensors": {name: tensor.encoded() for name, tensor in self.tensors.items()},
             "worst": [[*score[:-2], *_encoded(score[-2:])] for score in self.worst],
@@ -210,9 +220,16 @@ class Tally:
 
     @classmethod
     def decoded(cls, entry: Mapping[str, Any]) -> Self:
-        tensors = {name: TensorTally.decoded(part) for name, part in entry["tensors"].items()}
-        worst = [Score(*score[:-2], *_decoded(score[-2:])) for score in entry["worst"]]
-        return cls(**{**entry, "tensors": tensors, "worst": worst})
+        tensors = {name: TensorStatistics.decoded(part) for name, part in entry["tensors"].items()}
+        worst = [SampleScore(*score[:-2], *_decoded(score[-2:])) for score in entry["worst"]]
+        return cls(
+            **{
+                **entry,
+                "tensors": tensors,
+                "worst": worst,
+                "failed": [Failure(**f) for f in entry["failed"]],
+            }
+        )
 
 
 @functools.cache

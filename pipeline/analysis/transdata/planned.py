@@ -6,7 +6,11 @@ from tensortap.ops.layouts.registry import LAYOUTS
 from tensortap.ops.tensors import TensorType
 from tensortap.pipeline.analysis.transdata.classifier import classify
 from tensortap.pipeline.analysis.transdata.flow import Repacking, Step
-from tensortap.pipeline.analysis.transdata.summary import Tally, TransDataSummary, added
+from tensortap.pipeline.analysis.transdata.summary import (
+    ConversionCollector,
+    TransDataSummary,
+    added,
+)
 from tensortap.pipeline.ir.graph import Conversion
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.planner.plan import Plan
@@ -18,13 +22,13 @@ def summarise_plan(
     """From the seconds that each layer took on this host. None where nothing converts."""
     if not any(layer.conversion for layer in plan.graph.layers):
         return None
-    flow, tally = plan_flow(plan, numerics), Tally()
+    flow, collector = plan_flow(plan, numerics), ConversionCollector()
     times = {step: round(seconds.get(step.name, 0.0) * 1e6, 3) for step in flow}
     verdicts = classify(flow)
     for step in flow:
         if step.repacking:
-            tally.add(step.name, times[step], step.repacking, verdicts[step], guessed=False)
-    return tally.summary("host", added(times.values()))
+            collector.add(step.name, times[step], step.repacking, verdicts[step], guessed=False)
+    return collector.summary("host", added(times.values()))
 
 
 def plan_flow(plan: Plan, numerics: Numerics) -> list[Step]:

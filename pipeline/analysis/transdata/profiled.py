@@ -9,7 +9,11 @@ from typing import NamedTuple
 from tensortap.pipeline.analysis.transdata.classifier import Verdict, classify
 from tensortap.pipeline.analysis.transdata.flow import Family, Repacking, Step
 from tensortap.pipeline.analysis.transdata.planned import plan_flow
-from tensortap.pipeline.analysis.transdata.summary import Tally, TransDataSummary, added
+from tensortap.pipeline.analysis.transdata.summary import (
+    ConversionCollector,
+    TransDataSummary,
+    added,
+)
 from tensortap.pipeline.analysis.transdata.tasks import Task, guess_flow
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.planner.plan import Plan
@@ -57,13 +61,15 @@ def summarise_profile(
     if any(task.count is not None for task in transdata):
         count = sum(1 if task.count is None else task.count for task in transdata)
         return TransDataSummary("device", total_us, added(t.duration_us for t in transdata), count)
-    tally = Tally()
+    collector = ConversionCollector()
     for tasks in iterations:
-        _tally_iteration(tasks, predictions, tally)
-    return tally.summary("device", total_us)
+        _collect_iteration(tasks, predictions, collector)
+    return collector.summary("device", total_us)
 
 
-def _tally_iteration(tasks: Sequence[Task], predictions: Predictions | None, tally: Tally) -> None:
+def _collect_iteration(
+    tasks: Sequence[Task], predictions: Predictions | None, collector: ConversionCollector
+) -> None:
     flow, steps = guess_flow(tasks)
     verdicts = classify(flow)
     neighbours = _heavy_sides(flow) if predictions else {}
@@ -73,9 +79,9 @@ def _tally_iteration(tasks: Sequence[Task], predictions: Predictions | None, tal
             if known and repacking.bytes is None:
                 repacking = repacking._replace(bytes=known.repacking.bytes)
             verdict = known.verdict if known else verdicts[step]
-            tally.add(task.name, task.duration_us, repacking, verdict, guessed=known is None)
+            collector.add(task.name, task.duration_us, repacking, verdict, guessed=known is None)
         elif task.is_transdata:
-            tally.add_unknown(task.name, task.duration_us)
+            collector.add_unknown(task.name, task.duration_us)
 
 
 def _heavy_sides(flow: Sequence[Step]) -> Mapping[Step, list[Step]]:

@@ -150,7 +150,7 @@ class TransDataSummary:
         )
 
 
-class Tally:
+class ConversionCollector:
     """Collects conversions, and charges each to the culprit whose mending would remove it."""
 
     def __init__(self) -> None:

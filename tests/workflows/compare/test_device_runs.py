@@ -47,16 +47,16 @@ def test_a_log_in_fp16_matches_the_float32_run(exact, feeds, tmp_path, target):
     assert unmatched <= {"io_copy", "layout", "calib", "TransData"}
 
 
-def test_paddles_own_figures_in_paddle_lites_own_order_match(exact, tmp_path):
+def test_paddles_own_statistics_in_paddle_lites_own_order_match(exact, tmp_path):
     plans = json.loads(data_file("paddle/seg/lite_2.12_plans.json").read_text())
     recorded = json.loads(data_file("paddle/seg/stats_noise.json").read_text())["tensors"]
-    figures = {tensor["name"]: tensor for tensor in recorded}
+    statistics = {tensor["name"]: tensor for tensor in recorded}
     ops = [op for op in plans["x86"] if op["type"] not in ("feed", "fetch")]
-    truth = [next(n for n in op["outputs"] if not figures[n].get("unused")) for op in ops]
+    truth = [next(n for n in op["outputs"] if not statistics[n].get("unused")) for op in ops]
     lines = [
         f"{op['type']}:arm/float/NCHW shared:arm/float/NCHW {{{str(row['shape'])[1:-1]}}} "
         f"{row['mean']:f} {row['std']:f} {row['ave_grow_rate_lite']:f}"
-        for op, row in zip(ops, map(figures.get, truth), strict=True)
+        for op, row in zip(ops, map(statistics.get, truth), strict=True)
     ]
     result = compare(exact, write_log(tmp_path / "log", lines + FOOTER)).to_dict()
     assert (result["verdict"], result["precision"]) == ("match", "fp32")

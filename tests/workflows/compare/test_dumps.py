@@ -179,7 +179,7 @@ def test_a_packed_text_dump_is_recognised(cli):
     assert cli("compare", "plain", "dumps", "--json").json["tensors"][0]["layout"] == "NC1HWC0"
 
 
-def test_the_padding_of_a_packed_dump_stays_out_of_its_figures(cli, tmp_path):
+def test_the_padding_of_a_packed_dump_stays_out_of_its_statistics(cli, tmp_path):
     x = normal(1, 5, 3, 4)
     Profiler(saved(build([node("Neg", "x", "y")], {"x": x}), tmp_path)).run({"x": x}, output="run")
     write_npz("packed", {"y": nc1hwc0(-x)})

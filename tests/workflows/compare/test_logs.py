@@ -45,7 +45,7 @@ def test_a_real_log_has_89_rows_and_matches_itself_under_a_prefix(cli, prefix):
     log = data_file("paddle/device_opencl_fp16.log")
     (table,) = read_log(log)
     assert (len(table.entries), table.precision) == (89, "fp16")
-    assert (table.entries[2].shape, table.entries[2].figures) == (
+    assert (table.entries[2].shape, table.entries[2].statistics) == (
         (1, 16, 96, 96),
         (3.004641, 2.615369),
     )
@@ -134,9 +134,9 @@ def test_only_a_name_that_is_not_reused_is_the_tensors_own(tmp_path, names, own)
         ("-0.000000 0.000000 0.000000", (-0.0, 0)),
     ],
 )
-def test_placeholders_are_not_data(tmp_path, cells, figures):
+def test_placeholders_are_not_data(tmp_path, cells, statistics):
     (table,) = read_log(write_log(tmp_path / "log", [ROW.format("y", cells)]))
-    np.testing.assert_equal(table.entries[0].figures, figures)
+    np.testing.assert_equal(table.entries[0].statistics, statistics)
 
 
 def test_a_placeholder_keeps_its_place_but_is_not_compared(example, tmp_path):
@@ -204,7 +204,7 @@ def small(tmp_path):
     return device_rows(model, feeds)
 
 
-def test_dumps_show_a_fault_that_figures_cannot(cli, small):
+def test_dumps_show_a_fault_that_statistics_cannot(cli, small):
     write_dump_folder(Path("right"), small)
     result = cli("compare", "run.zarr", "right", "--json").json
     assert (result["verdict"], [t["basis"] for t in result["tensors"]]) == ("match", ["values"] * 4)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensortap import Profiler
-from tensortap.workflows.compare.figures import as_row, figures_of, gap
+from tensortap.workflows.compare.statistics import as_row, gap, mean_std_of
 from tests.support.devices import FOOTER, table_lines, write_log
 from tests.support.models import build, node, normal, saved
 
@@ -151,7 +151,7 @@ def test_a_mask_that_differs_passes_where_the_output_agrees(cli, tmp_path):
 
 
 @pytest.mark.parametrize(("error", "sudden"), [(0.02, False), (0.02, True), (0.004, True)])
-def test_figures_may_drift_but_not_jump(cli, example, error, sudden):
+def test_statistics_may_drift_but_not_jump(cli, example, error, sudden):
     count = len(example.rows)
     errors = [error * (at >= 20 if sudden else at / count) for at in range(count)]
     rows = [
@@ -165,10 +165,10 @@ def test_figures_may_drift_but_not_jump(cli, example, error, sudden):
 
 
 @given(st.integers(1, 99), st.integers(0, 99), st.floats(-3, 3), st.floats(0, 2))
-def test_figures_never_show_more_error_than_there_is(size, seed, factor, noise):
+def test_statistics_never_show_more_error_than_there_is(size, seed, factor, noise):
     x = normal(size, seed=seed).astype(float)
     y = factor * x + noise * normal(size, seed=seed + 1)
-    error, scale = gap(*(np.array(as_row(figures_of([side]))) for side in (x, y)))
+    error, scale = gap(*(np.array(as_row(mean_std_of([side]))) for side in (x, y)))
     assert error <= np.sqrt(np.mean((x - y) ** 2)) + 1e-9
     assert scale == pytest.approx(np.sqrt(np.mean(x**2)))
 

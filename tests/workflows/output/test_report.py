@@ -58,7 +58,7 @@ def test_a_finite_batch_with_a_poor_output_is_not_called_good(stores):
     finite = {"non_finite_samples": 0, "headroom": 2, "failed": []}
     summary = read_summary(str(stores / "batch"), "batch") | finite
     assert batch_page(summary | {"output_snr_db": 60}).headline.tone == "good"
-    tone, sentence = batch_page(summary | {"output_snr_db": 3}).verdict
+    tone, sentence = batch_page(summary | {"output_snr_db": 3}).headline
     assert (tone, sentence.rpartition(", ")[2]) == ("warn", "but an output falls to 3.0 dB.")
 
 

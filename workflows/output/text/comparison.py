@@ -13,6 +13,7 @@ from tensortap.workflows.output.text.columns import Column, lay_out
 from tensortap.workflows.output.text.table import figure, wrapped
 
 _BEFORE, _AFTER, _WORST = 3, 4, 5
+_BASES = {"figures": "statistics"}  # JSON keeps the released word
 _COLUMNS = (
     Column("op", folds=True),
     Column("reference", folds=True),
@@ -58,8 +59,8 @@ def finding(first: Measurement) -> list[str]:
     whose = f", from layer {layer}" if layer and layer != ours.name else ""
     row = " ".join(filter(None, (theirs.op, theirs.name)))
     reason = first.fault or f"its SNR is {first.snr_db:.1f} dB"
-    if first.figures:
-        changes = zip(("mean", "std"), *first.figures, strict=True)
+    if first.statistics:
+        changes = zip(("mean", "std"), *first.statistics, strict=True)
         reason = ", and ".join(
             f"its {label} is {figure(after)}, not {figure(before)}"
             for label, before, after in changes
@@ -103,14 +104,14 @@ def totals(comparison: Comparison) -> Iterator[str]:
     result, rows = comparison.to_dict(), comparison._verdict.measurements
     bases = Counter(row.basis for row in rows)
     yield (
-        f"Compared: {', '.join(f'{n} by {basis}' for basis, n in bases.items())}. "
+        f"Compared: {', '.join(f'{n} by {_BASES.get(basis, basis)}' for basis, n in bases.items())}. "
         f"Differing: {sum(not row.ok for row in rows)}. "
         f"The limit is {result['min_snr_db']:g} dB"
         + ("." if comparison._limits.given else f", for {result['precision']}.")
     )
     if bases["figures"]:
         drops = "" if comparison._limits.given else ", so a sudden drop counts too"
-        yield f"Figures only bound the SNR{drops}. Dumps show more, such as values out of order."
+        yield f"Statistics only bound the SNR{drops}. Dumps show more, like values out of order."
     if result["sample"] is not None:
         yield f"One side ran a batch. Its sample {result['sample']} is closest, and was compared."
     for layout, count in Counter(row.layout for row in rows if row.layout).items():

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tensortap.pipeline.analysis.profile.batch_statistics import Tally
+from tensortap.pipeline.analysis.profile.batch_statistics import BatchStatistics
 from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.pipeline.ir.fingerprint import fingerprint
 from tensortap.pipeline.store.locations import names_in, remove
@@ -17,7 +17,7 @@ from tensortap.workflows.batch.job import Job
 
 
 @dataclass(frozen=True, slots=True)
-class Ledger:
+class Checkpoint:
     writer: StoreWriter
     shard_size: int
 
@@ -31,7 +31,7 @@ class Ledger:
         mark = read_mark(job.store)
         size = mark.get("shard_size")
         if not (isinstance(size, int) and size > 0):
-            # Never from the number of workers, or the merged figures would depend on it.
+            # Never from the number of workers, or the merged statistics would depend on it.
             size = math.ceil(math.sqrt(len(job.dataset)) / 3)
         keys = [key for key, _ in job.shards(size)]
         token, settings = fingerprint(keys), job.method.settings
@@ -50,8 +50,8 @@ class Ledger:
         self.writer.check_owner()
         return read_mark(self.store)
 
-    def write(self, key: str, tally: Tally) -> None:
-        self.writer.write_group(f"{SHARDS}/{key}", tally.encoded())
+    def write(self, key: str, statistics: BatchStatistics) -> None:
+        self.writer.write_group(f"{SHARDS}/{key}", statistics.encoded())
 
     def finish(self, summary: dict[str, Any]) -> None:
         self.writer.mark(self.mark() | {"summary": summary})
@@ -84,13 +84,13 @@ def shard_keys(store: str) -> list[str]:
     return sorted(name for name in names_in(f"{store}/{SHARDS}") if name[:1].isdecimal())
 
 
-def read_shard(store: str, key: str) -> Tally | None:
+def read_shard(store: str, key: str) -> BatchStatistics | None:
     """None where the record is missing or damaged."""
     try:
-        return Tally.decoded(read_attributes(f"{store}/{SHARDS}/{key}"))
+        return BatchStatistics.decoded(read_attributes(f"{store}/{SHARDS}/{key}"))
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
 
 
-def stored_shards(store: str) -> Iterator[Tally]:
+def stored_shards(store: str) -> Iterator[BatchStatistics]:
     return filter(None, (read_shard(store, key) for key in shard_keys(store)))

@@ -20,9 +20,9 @@ from tensortap.pipeline.runtime.block_values import BlockValues
 from tensortap.pipeline.stats.deviation import Deviation
 
 # Of a tensor that came out in another shape, or that could not be computed at all.
-UNLIKE = Deviation(noise=math.inf, largest_error=math.inf)
+INCOMPARABLE = Deviation(noise=math.inf, largest_error=math.inf)
 
-PRECISIONS = 3  # the copies of each tensor that a survey holds
+PRECISIONS = 3  # the copies of each tensor that a profile holds
 
 Outputs = dict[str, Deviation]
 
@@ -44,11 +44,11 @@ class _ErrorTap:
 
     def __call__(self, seen: BlockValues, stored: tuple[DType, ...]) -> Errors:
         exact, local, *low = seen.values
-        accumulated = _deviation(exact, low[0]) if low else UNLIKE
+        accumulated = _deviation(exact, low[0]) if low else INCOMPARABLE
         return Errors(accumulated, _deviation(exact, local), _storage(exact, self.rounding))
 
 
-class Survey:
+class ErrorProfile:
     """One model on one set of inputs, in float32 and in `numerics`.
 
     `storage` covers the weights and inputs too. `failure` says why, if the model cannot be run to
@@ -105,7 +105,7 @@ class Survey:
 
     def _compared(self, outputs: Mapping[str, Array] | None) -> Outputs:
         return {
-            name: UNLIKE if outputs is None else _deviation(exact, outputs[name])
+            name: INCOMPARABLE if outputs is None else _deviation(exact, outputs[name])
             for name, exact in self.reference.items()
         }
 
@@ -131,7 +131,7 @@ def worst_snr(deviations: Iterable[Deviation]) -> float:
 
 
 def _deviation(exact: Array, other: Array) -> Deviation:
-    return Deviation.of(exact, other) if exact.shape == other.shape else UNLIKE
+    return Deviation.of(exact, other) if exact.shape == other.shape else INCOMPARABLE
 
 
 def _storage(exact: Array, rounding: FloatFormat | None) -> Deviation:

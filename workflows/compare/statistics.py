@@ -1,7 +1,7 @@
 """What two means and two deviations say of the error between two tensors.
 
 `hypot(difference of the means, difference of the deviations)` can never exceed the RMS error, so
-figures may miss a fault but cannot invent one. `ave_grow_rate` is too ill-conditioned to be used.
+statistics may miss a fault but cannot invent one. `ave_grow_rate` is too ill-conditioned to use.
 """
 
 import math
@@ -12,31 +12,31 @@ import numpy as np
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.stats.statistics import Statistics
-from tensortap.workflows.formats.side import Figures
+from tensortap.workflows.formats.side import MeanStd
 
 # Each side prints six decimals.
 RESOLUTION = 1.5e-6
 
 
 class Gap(NamedTuple):
-    """The least RMS error that the figures allow, and the reference's RMS."""
+    """The least RMS error that the statistics allow, and the reference's RMS."""
 
     error: Array
     scale: Array
 
 
-def figures_of(runs: Iterable[Array]) -> Figures:
+def mean_std_of(runs: Iterable[Array]) -> MeanStd:
     statistics = Statistics()
     for run in runs:
         statistics = statistics.merge(Statistics.of(run))
-    return Figures(statistics.mean, statistics.std)
+    return MeanStd(statistics.mean, statistics.std)
 
 
-def as_row(figures: Figures | None) -> tuple[float, float]:
+def as_row(statistics: MeanStd | None) -> tuple[float, float]:
     """For `gap`. A deviation below zero is an unknown one, and -2 says that both are unknown."""
-    if figures is None:
+    if statistics is None:
         return math.nan, -2.0
-    return figures.mean, -1.0 if figures.std is None else figures.std
+    return statistics.mean, -1.0 if statistics.std is None else statistics.std
 
 
 def gap(reference: Array, other: Array) -> Gap:

@@ -1,4 +1,4 @@
-"""From a survey to its verdict, the layers to keep and the causes."""
+"""From a profile to its verdict, the layers to keep and the causes."""
 
 import logging
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from tensortap.pipeline.analysis.diagnosis.causes import (
     find_hazards,
     infinity_trail,
 )
-from tensortap.pipeline.analysis.diagnosis.search import Found, search
-from tensortap.pipeline.analysis.diagnosis.survey import Outputs, Survey, worst_snr
+from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile, Outputs, worst_snr
+from tensortap.pipeline.analysis.diagnosis.search import SearchResult, search
 from tensortap.pipeline.analysis.diagnosis.suspects import POOR_DB, local_snr, suspicion
 from tensortap.pipeline.stats.deviation import Deviation
 from tensortap.pipeline.store.strict_json import encode_number
@@ -27,80 +27,80 @@ _SPREAD_FROM = 4
 
 
 @dataclass(frozen=True, slots=True)
-class Inquiry:
+class KeepList:
     """`found` is None where no set of kept layers restores the outputs."""
 
-    survey: Survey
+    profile: ErrorProfile
     min_snr: float
-    found: Found | None
+    found: SearchResult | None
 
     @classmethod
-    def of(cls, survey: Survey, min_snr: float) -> "Inquiry":
-        if passes(survey.outputs, min_snr):
-            return cls(survey, min_snr, Found([], []))
-        scores = suspicion(survey)
+    def of(cls, profile: ErrorProfile, min_snr: float) -> "KeepList":
+        if passes(profile.outputs, min_snr):
+            return cls(profile, min_snr, SearchResult([], []))
+        scores = suspicion(profile)
         suspects = sum(score < POOR_DB for score in scores.values())
         limit = _EXPERIMENTS + _EXPERIMENTS_PER_SUSPECT * suspects
 
         def restores(kept: frozenset[str]) -> bool:
-            outputs = survey.outputs_keeping(kept)
-            if survey.experiments % _EXPERIMENTS_PER_NOTE == 0:
-                _log.info(f"{survey.experiments} experiments are done; the limit is {limit}.")
+            outputs = profile.outputs_keeping(kept)
+            if profile.experiments % _EXPERIMENTS_PER_NOTE == 0:
+                _log.info(f"{profile.experiments} experiments are done; the limit is {limit}.")
             return passes(outputs, min_snr)
 
-        return cls(survey, min_snr, search(list(scores), suspects, restores, limit))
+        return cls(profile, min_snr, search(list(scores), suspects, restores, limit))
 
     @property
-    def keep(self) -> list[str]:
+    def layers(self) -> list[str]:
         """In execution order, and with the layers that were kept from the start."""
-        kept = self.survey.numerics.kept.union(self.found.layers if self.found else ())
-        return [name for name in self.survey.wiring.layers if name in kept]
+        kept = self.profile.numerics.kept.union(self.found.layers if self.found else ())
+        return [name for name in self.profile.wiring.layers if name in kept]
 
     def to_dict(self) -> dict[str, Any]:
-        survey = self.survey
+        profile = self.profile
         kept, needed = self.found or ([], [])
-        causes = find_causes(survey, kept, needed)
+        causes = find_causes(profile, kept, needed)
         return {
-            "verdict": "ok" if passes(survey.outputs, self.min_snr) else "degraded",
-            "outputs": output_rows(survey.outputs),
+            "verdict": "ok" if passes(profile.outputs, self.min_snr) else "degraded",
+            "outputs": output_rows(profile.outputs),
             "causes": [self._cause(cause) for cause in causes],
             "spread": sum(cause.fault.kind == ROUNDING for cause in causes) >= _SPREAD_FROM,
-            "keep_fp32": self.keep,
+            "keep_fp32": self.layers,
             "minimal": self.found is not None and self.found.minimal,
-            "experiments": survey.experiments,
-            "outputs_after": output_rows(survey.outputs_keeping(kept)),
-            "hazards": [self._fault(*hazard) for hazard in find_hazards(survey, kept)],
-            "tensors": [self._tensor(name) for name in survey.errors],
+            "experiments": profile.experiments,
+            "outputs_after": output_rows(profile.outputs_keeping(kept)),
+            "hazards": [self._fault(*hazard) for hazard in find_hazards(profile, kept)],
+            "tensors": [self._tensor(name) for name in profile.errors],
         }
 
     def _fault(self, layer: str, fault: Fault) -> dict[str, Any]:
         return {
             "layer": layer,
-            "op": self.survey.wiring.layers[layer].op,
+            "op": self.profile.wiring.layers[layer].op,
             "kind": fault.kind,
             "tensor": fault.tensor,
             "explanation": fault.words,
         }
 
     def _cause(self, cause: Cause) -> dict[str, Any]:
-        survey, without = self.survey, cause.snr_without_db
-        trail = infinity_trail(survey, cause) if cause.fault.kind.endswith("overflow") else ""
+        profile, without = self.profile, cause.snr_without_db
+        trail = infinity_trail(profile, cause) if cause.fault.kind.endswith("overflow") else ""
         return self._fault(cause.layer, cause.fault) | {
             "explanation": f"{cause.fault.words} {trail}".strip(),
             "kept_with": cause.companions,
-            "local_snr_db": encode_number(local_snr(survey, survey.wiring.layers[cause.layer])),
+            "local_snr_db": encode_number(local_snr(profile, profile.wiring.layers[cause.layer])),
             "snr_without_db": None if without is None else encode_number(without),
         }
 
     def _tensor(self, name: str) -> dict[str, Any]:
-        (accumulated, local, storage), wiring = self.survey.errors[name], self.survey.wiring
+        (accumulated, local, storage), wiring = self.profile.errors[name], self.profile.wiring
         figures = _figures(accumulated)
         return {
             "name": name,
             "layer": wiring.writers[name],
             "op": wiring.layers[wiring.writers[name]].op,
-            "peak": storage.peak if name in self.survey.roundings else None,
-            **(dict.fromkeys(figures) if self.survey.failure else figures),
+            "peak": storage.peak if name in self.profile.roundings else None,
+            **(dict.fromkeys(figures) if self.profile.failure else figures),
             **{f"local_{key}": value for key, value in _figures(local).items()},
         }
 
