@@ -121,7 +121,7 @@ def test_only_a_name_that_is_not_reused_is_the_tensors_own(tmp_path, names, own)
 
 
 @pytest.mark.parametrize(
-    ("cells", "figures"),
+    ("cells", "statistics"),
     [
         ("2.500000 0.500000 99999.000000", (2.5, 0.5)),
         ("-333333333333.000000 -33333333333.000000 -33333333333.000000", None),

@@ -102,16 +102,16 @@ def _cells(row: Measurement) -> list[str]:
 
 def totals(comparison: Comparison) -> Iterator[str]:
     result, rows = comparison.to_dict(), comparison._verdict.measurements
-    bases = Counter(row.basis for row in rows)
+    bases = Counter(_BASES.get(row.basis, row.basis) for row in rows)
     yield (
-        f"Compared: {', '.join(f'{n} by {_BASES.get(basis, basis)}' for basis, n in bases.items())}. "
+        f"Compared: {', '.join(f'{n} by {basis}' for basis, n in bases.items())}. "
         f"Differing: {sum(not row.ok for row in rows)}. "
         f"The limit is {result['min_snr_db']:g} dB"
         + ("." if comparison._limits.given else f", for {result['precision']}.")
     )
-    if bases["figures"]:
+    if bases["statistics"]:
         drops = "" if comparison._limits.given else ", so a sudden drop counts too"
-        yield f"Statistics only bound the SNR{drops}. Dumps show more, like values out of order."
+        yield f"Statistics only bound the SNR{drops}. Dumps also show values out of order."
     if result["sample"] is not None:
         yield f"One side ran a batch. Its sample {result['sample']} is closest, and was compared."
     for layout, count in Counter(row.layout for row in rows if row.layout).items():
