@@ -15,9 +15,10 @@ from tensortap.pipeline.dispatch.binding import bind_graph
 from tensortap.pipeline.errors import KERNEL_ERRORS
 from tensortap.pipeline.ir.graph import Graph, Layer, Node
 from tensortap.pipeline.ir.sources import MemorySource, Recipe, Source, read_whole
-from tensortap.pipeline.passes.fusion import Fused, Pair
+from tensortap.pipeline.passes.patterns import Match, Op, Replacement, Weight, one_node, rule
 
 _VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
+CONVOLUTION = Op(where=lambda layer: layer.nodes[-1].op in ("Conv", "ConvTranspose"))
 
 
 def fold_weight_views(graph: Graph, spared: Collection[Layer] = ()) -> Graph:
@@ -48,12 +49,13 @@ def fold_weight_views(graph: Graph, spared: Collection[Layer] = ()) -> Graph:
     return replace(graph, layers=tuple(kept), weights=weights).pruned()
 
 
-def fold_batch_norm(pair: Pair) -> Fused | None:
-    conv, (norm, *rest) = _convolution(pair.first, pair.weights), pair.second.nodes
-    if conv is None or rest or norm.op != "BatchNormalization" or len(norm.outputs) > 1:
+@rule(Op(inputs=(CONVOLUTION,), where=one_node("BatchNormalization")))
+def fold_batch_norm(match: Match) -> Replacement | None:
+    conv, norm = (layer.nodes[-1] for layer in match.layers)
+    if not _is_foldable(conv, match.weights) or len(norm.outputs) > 1:
         return None
-    filters, bias = _parameters(conv, pair.weights)
-    terms = [pair.weights[name] for name in norm.inputs[1:] if name in pair.weights]
+    filters, bias = _parameters(conv, match.weights)
+    terms = [match.weights[name] for name in norm.inputs[1:] if name in match.weights]
     per_channel = [term.type.shape for term in terms] == [bias.type.shape] * 4
     if not per_channel or norm.attributes.get("training_mode"):
         return None
@@ -61,32 +63,33 @@ def fold_batch_norm(pair: Pair) -> Fused | None:
     gain = Recipe(_gain, (scale, variance, norm.attributes.get("epsilon", 1e-5)), _wide(bias))
     scaling = _scaled_rows if conv.op == "Conv" else _scaled_columns
     return _with_parameters(
-        pair,
+        match,
         Recipe(scaling, (filters, gain), filters.type),
         Recipe(_normalised, (bias, mean, gain, offset), bias.type),
     )
 
 
-def fold_bias(pair: Pair) -> Fused | None:
+@rule(Op(inputs=(CONVOLUTION, Weight("addend")), any_order=True, where=one_node("Add")))
+def fold_bias(match: Match, addend: Source) -> Replacement | None:
     """For the addition of a weight with one value for each output channel."""
-    conv, (add, *rest) = _convolution(pair.first, pair.weights), pair.second.nodes
-    if conv is None or rest or add.op != "Add" or len(pair.others) != 1:
+    conv = match.layers[0].nodes[-1]
+    if not _is_foldable(conv, match.weights):
         return None
-    filters, bias = _parameters(conv, pair.weights)
-    addend, column = pair.weights.get(pair.others[0]), (1,) * (filters.type.ndim - 2)
-    shapes = ((bias.type.size, *column), (1, bias.type.size, *column))
-    if addend is None or addend.type.shape not in shapes:
+    filters, bias = _parameters(conv, match.weights)
+    column = (bias.type.size, *(1,) * (filters.type.ndim - 2))
+    if addend.type.shape not in (column, (1, *column)):
         return None
-    return _with_parameters(pair, filters, Recipe(_sum, (bias, addend), bias.type))
+    return _with_parameters(match, filters, Recipe(_sum, (bias, addend), bias.type))
 
 
-def fold_pointwise(pair: Pair) -> Fused | None:
+@rule(Op(inputs=(CONVOLUTION,), where=one_node("Conv")))
+def fold_pointwise(match: Match) -> Replacement | None:
     """Two dense convolutions, the second 1x1, where Paddle-Lite reckons that one is less work."""
-    first, second = _convolution(pair.first, pair.weights), _convolution(pair.second, pair.weights)
-    if first is None or second is None or len(pair.second.nodes) > 1:
+    first, second = (layer.nodes[-1] for layer in match.layers)
+    if not (_is_foldable(first, match.weights) and _is_foldable(second, match.weights)):
         return None
-    filters, bias = _parameters(first, pair.weights)
-    mixing, offset = _parameters(second, pair.weights)
+    filters, bias = _parameters(first, match.weights)
+    mixing, offset = _parameters(second, match.weights)
     (middle, inputs, *window), outputs = filters.type.shape, offset.type.size
     dense = all(c.op == "Conv" and c.attributes.get("group", 1) == 1 for c in (first, second))
     pointwise = (
@@ -99,23 +102,19 @@ def fold_pointwise(pair: Pair) -> Fused | None:
     mixed = replace(filters.type, shape=(outputs, inputs, *window))
     mixed_bias = Recipe(_mixed, (mixing, bias), offset.type)
     return _with_parameters(
-        pair,
+        match,
         Recipe(_mixed, (mixing, filters), mixed),
         Recipe(_sum, (mixed_bias, offset), offset.type),
     )
 
 
-def _convolution(layer: Layer, weights: Mapping[str, Source]) -> Node | None:
-    """The layer's last node, if it is a convolution with well-formed, constant weights."""
-    node = layer.nodes[-1]
-    if node.op not in ("Conv", "ConvTranspose") or node.domain:
-        return None
-    given = [name for name in node.inputs[1:] if name]
-    if not given or not all(name in weights for name in given):
-        return None
+def _is_foldable(conv: Node, weights: Mapping[str, Source]) -> bool:
+    """Whether it is ONNX's own convolution, with well-formed, constant weights."""
+    given = [name for name in conv.inputs[1:] if name]
+    if conv.domain or not given or not all(name in weights for name in given):
+        return False
     filters, *bias = (weights[name].type for name in given)
-    fits = filters.ndim > 2 and all(b.shape == (_channels(node, filters),) for b in bias)
-    return node if fits else None
+    return filters.ndim > 2 and all(b.shape == (_channels(conv, filters),) for b in bias)
 
 
 def _channels(conv: Node, filters: TensorType) -> int:
@@ -130,12 +129,12 @@ def _parameters(conv: Node, weights: Mapping[str, Source]) -> tuple[Source, Sour
     return filters, bias[0] if bias else MemorySource(zeros)
 
 
-def _with_parameters(pair: Pair, filters: Source, bias: Source) -> Fused:
-    *before, conv = pair.first.nodes
-    outputs = pair.second.nodes[-1].outputs
+def _with_parameters(match: Match, filters: Source, bias: Source) -> Replacement:
+    *before, conv = match.layers[0].nodes
+    outputs = match.layers[-1].nodes[-1].outputs
     weights = {f"{outputs[0]}/folded_filters": filters, f"{outputs[0]}/folded_bias": bias}
     folded = replace(conv, inputs=(conv.inputs[0], *weights), outputs=outputs)
-    return Fused(replace(pair.merged(), nodes=(*before, folded)), weights)
+    return Replacement([replace(match.merged(), nodes=(*before, folded))], weights)
 
 
 def _wide(source: Source) -> TensorType:

@@ -6,15 +6,18 @@ from dataclasses import replace
 
 from tensortap.pipeline.ir.flow import scopes
 from tensortap.pipeline.ir.graph import Graph, Layer
-from tensortap.pipeline.passes.fusion import Fused, Pair
+from tensortap.pipeline.passes.patterns import Match, Op, Replacement, Rule
 
 
-def absorb_identity(pair: Pair) -> Fused | None:
-    """The layer before it writes the identity's output itself."""
-    if not _is_identity(pair.second):
-        return None
-    first = pair.first.renamed({pair.link: pair.second.nodes[0].outputs[0]})
-    return Fused(replace(first, members=first.names + pair.second.names))
+def absorb_identity(op: str) -> Rule:
+    """The layer before it, unless that has the same op, writes the identity's output itself."""
+
+    def absorb(match: Match) -> Replacement:
+        first, identity = match.layers
+        renamed = first.renamed({identity.inputs[0]: identity.nodes[0].outputs[0]})
+        return Replacement([replace(renamed, members=first.names + identity.names)])
+
+    return Op(op, (Op(where=lambda layer: layer.op != op),), where=_is_identity), absorb
 
 
 def bypass_identities(ops: Collection[str]) -> Callable[[Graph], Graph]:

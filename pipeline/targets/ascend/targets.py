@@ -9,26 +9,27 @@ from tensortap.pipeline.ir.facts import Facts
 from tensortap.pipeline.ir.flow import scopes
 from tensortap.pipeline.ir.graph import Conversion, Graph, Layer
 from tensortap.pipeline.passes.conversions import conversion_layer, insert_conversions
-from tensortap.pipeline.passes.folding import fold_batch_norm, fold_bias
-from tensortap.pipeline.passes.fusion import Fused, Pair, fusing
+from tensortap.pipeline.passes.folding import CONVOLUTION, fold_batch_norm, fold_bias
+from tensortap.pipeline.passes.patterns import Op, fuse, one_node, rewriting
 from tensortap.pipeline.targets.ascend.formats import FILTERS, FIVE_D, NZ, SIX_D, FormatRules
 from tensortap.pipeline.targets.target import Target
 
-_CONVOLUTIONS = ("Conv", "ConvTranspose")
 _ACTIVATIONS = ("Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish")
 _PLAIN_SIDES = {FIVE_D: "NCHW", FILTERS: "NCHW", SIX_D: "NCDHW", NZ: "ND"}
 _TYPE_NAMES = {"fp32": "float", "fp16": "float16", "bf16": "bfloat16"}
 
 
-def _absorb(pair: Pair) -> Fused | None:
-    """A convolution takes in one addition, such as a residual, and then one activation."""
-    *before, last = (node.op for node in pair.first.nodes)
-    ops = [node.op for node in pair.second.nodes]
-    after_convolution = last in _CONVOLUTIONS
-    after_addition = last == "Add" and bool(before) and before[-1] in _CONVOLUTIONS
-    adds = ops == ["Add"] and after_convolution
-    activates = len(ops) == 1 and ops[0] in _ACTIVATIONS and (after_convolution or after_addition)
-    return Fused(pair.merged()) if adds or activates else None
+def _ends_in_residual(layer: Layer) -> bool:
+    return [node.op for node in layer.nodes[-2:]] in (["Conv", "Add"], ["ConvTranspose", "Add"])
+
+
+# A convolution takes in one addition, such as a residual, and then one activation.
+_FUSIONS = rewriting(
+    fold_bias,
+    fold_batch_norm,
+    fuse(Op(inputs=(CONVOLUTION,), any_order=True, where=one_node("Add", *_ACTIVATIONS))),
+    fuse(Op(inputs=(Op(where=_ends_in_residual),), any_order=True, where=one_node(*_ACTIVATIONS))),
+)
 
 
 class _Placement:
@@ -108,7 +109,7 @@ def _place(graph: Graph, facts: Facts, precision: str, *, heavy_products: bool) 
 
 def _target(name: str, heavy_products: bool) -> Target:
     place = functools.partial(_place, heavy_products=heavy_products)
-    return Target(name, "fp16", (fusing(fold_bias, fold_batch_norm, _absorb),), place)
+    return Target(name, "fp16", (_FUSIONS,), place)
 
 
 TARGETS = (_target("ascend310", heavy_products=True), _target("ascend910b", heavy_products=False))
