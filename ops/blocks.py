@@ -83,13 +83,13 @@ class Block(NamedTuple):
 Split = tuple[int, ...]
 
 
-def splits(shape: Shape, most: int) -> list[Split]:
-    """The ways to cut `shape` into 2 to `most` contiguous blocks, finest first."""
+def splits(shape: Shape, max_blocks: int) -> list[Split]:
+    """The ways to cut `shape` into 2 to `max_blocks` contiguous blocks, finest first."""
     if 0 in shape:
         return []
     found: list[Split] = []
     for axis, length in enumerate(shape):
-        parts = min(length, most // math.prod(shape[:axis]))
+        parts = min(length, max_blocks // math.prod(shape[:axis]))
         if parts > 1:
             found.insert(0, (1,) * axis + (math.ceil(length / parts),))
     return found

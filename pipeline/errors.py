@@ -9,7 +9,7 @@ KERNEL_ERRORS = (ArithmeticError, AssertionError, LookupError, RuntimeError, Typ
 
 
 class UserError(Exception):
-    """Bad input or usage. The message names the cause and the mend."""
+    """Bad input or usage. The message names the cause and the fix."""
 
 
 class RunFailed(Exception):

@@ -83,7 +83,7 @@ def _convolve(
 
 @inlined
 def _locate(
-    window: Array, lines: Array, slab: int, row: int, column: int, columns: int, spans: Array
+    window: Array, lines: Array, front: int, row: int, column: int, columns: int, spans: Array
 ) -> tuple[int, int]:
     """For each line: the columns that fall inside the image, and where the first of them does.
 
@@ -92,7 +92,7 @@ def _locate(
     depth, height, width, stride = window[0, 0], window[1, 0], window[2, 0], window[2, 2]
     low, high = depth * height * width, 0
     for line in range(len(lines)):
-        d, h = slab * window[0, 2] + lines[line, 0], row * window[1, 2] + lines[line, 1]
+        d, h = front * window[0, 2] + lines[line, 0], row * window[1, 2] + lines[line, 1]
         shift = column * stride + lines[line, 2]
         first, stop = run_inside(shift, stride, columns, width)
         inside = 0 <= d < depth and 0 <= h < height and first < stop

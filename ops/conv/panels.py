@@ -47,9 +47,11 @@ def panel_layout(window: Window, inputs: int) -> Layout:
     # A small image has longer passes, since reading its filters in long runs is what matters.
     terms = min(max(_PANEL_VALUES * taps // (copies * positions), _MIN_TERMS), _MAX_TERMS)
     channels = _evenly(inputs, max(1, terms // taps))
-    most = min(max(_PANEL_VALUES // (channels * copies), _MIN_COLUMNS), _MAX_COLUMNS)
-    columns = min(PAIR * _evenly(math.ceil(width.positions / PAIR), most // PAIR), width.positions)
-    rows = _panel_rows(height, columns, most) if columns == width.positions else 1
+    max_columns = min(max(_PANEL_VALUES // (channels * copies), _MIN_COLUMNS), _MAX_COLUMNS)
+    columns = min(
+        PAIR * _evenly(math.ceil(width.positions / PAIR), max_columns // PAIR), width.positions
+    )
+    rows = _panel_rows(height, columns, max_columns) if columns == width.positions else 1
     lines, first_lines = _lines(window, rows)
     # An odd number of cache lines spreads the channels over the cache's sets.
     pitch = (math.ceil(len(lines) * columns / CACHE_LINE) | 1) * CACHE_LINE
@@ -60,19 +62,19 @@ def panel_layout(window: Window, inputs: int) -> Layout:
     return Layout(as_table(window), lines, offsets, channels, pitch, rows, columns, panels)
 
 
-def _evenly(count: int, most: int) -> int:
-    """The length of the fewest equal parts that are no longer than `most`."""
-    return math.ceil(count / math.ceil(count / most))
+def _evenly(count: int, max_length: int) -> int:
+    """The length of the fewest equal parts that are no longer than `max_length`."""
+    return math.ceil(count / math.ceil(count / max_length))
 
 
-def _panel_rows(height: Axis, columns: int, most: int) -> int:
+def _panel_rows(height: Axis, columns: int, max_columns: int) -> int:
     """The count that leaves the fewest idle lanes, among the larger ones that fit."""
 
     def vectors(rows: int) -> int:
         panels, rest = divmod(height.positions, rows)
         return panels * math.ceil(rows * columns / LANES) + math.ceil(rest * columns / LANES)
 
-    fitting = min(height.positions, math.ceil(most / columns))
+    fitting = min(height.positions, math.ceil(max_columns / columns))
     return min(range(fitting, fitting // 2, -1), key=vectors)
 
 

@@ -5,7 +5,6 @@ the last axis, and a panel is a run of rows, so neither padding nor patches are 
 """
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -21,22 +20,15 @@ _MIN_COLUMNS = 256  # below this BLAS spends its time packing the filters
 
 def scatter_product(filters: Array, x: Array, window: Window, image: Array) -> None:
     """Add the patches filters (channels * taps, inputs) @ x (inputs, positions) to the image."""
-    table = as_table(window)
-    for rows, columns, patches in _panels(window, len(filters), image):
-        np.matmul(filters, x[:, columns], out=patches)
-        _scatter(image.reshape(-1), patches.reshape(-1), table, len(image), *rows)
-
-
-def _panels(
-    window: Window, height: int, like: Array
-) -> Iterator[tuple[tuple[int, int], slice, Array]]:
+    table, height = as_table(window), len(filters)
     row_count, width = window[0].positions * window[1].positions, window[2].positions
     step = math.ceil(max(_PANEL_VALUES // height, _MIN_COLUMNS) / width)
-    scratch = empty((height * min(step, row_count) * width,), like.dtype)
+    scratch = empty((height * min(step, row_count) * width,), image.dtype)
     for first in range(0, row_count, step):
         stop = min(first + step, row_count)
-        patches = scratch[: height * (stop - first) * width].reshape(height, -1)
-        yield (first, stop), slice(first * width, stop * width), patches
+        patches = scratch[: height * (stop - first) * width]
+        np.matmul(filters, x[:, first * width : stop * width], out=patches.reshape(height, -1))
+        _scatter(image.reshape(-1), patches, table, len(image), first, stop)
 
 
 @compiled

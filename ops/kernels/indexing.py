@@ -8,11 +8,11 @@ from numpy.lib.array_utils import normalize_axis_index
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
 from tensortap.ops.kernels.registry import op
-from tensortap.ops.kernels.rules import Needs, lanes
+from tensortap.ops.kernels.rules import Needs, whole_axes
 from tensortap.ops.tensors import Array, Shape, TensorType, integers
 
 
-def _concat_blocks(block: Block, *inputs: TensorType, axis: int) -> Needs:
+def concat_blocks(block: Block, *inputs: TensorType, axis: int) -> Needs:
     needs, origin = [], 0
     for x in inputs:
         start, stop = (min(max(end - origin, 0), x.shape[axis]) for end in block.spans[axis])
@@ -21,7 +21,7 @@ def _concat_blocks(block: Block, *inputs: TensorType, axis: int) -> Needs:
     return tuple(needs)
 
 
-@op("Concat", since=4, blocks=_concat_blocks)
+@op("Concat", since=4, blocks=concat_blocks)
 def concat(*inputs: Array, axis: int) -> Array:
     shape = list(inputs[0].shape)
     shape[axis] = sum(x.shape[axis] for x in inputs)
@@ -31,7 +31,7 @@ def concat(*inputs: Array, axis: int) -> Array:
 def _split_blocks(
     block: Block, x: TensorType, split: Array | None = None, *, axis: int = 0, **_: object
 ) -> Needs | None:
-    return lanes(block, x, axis)
+    return whole_axes(block, x, axis)
 
 
 @op("Split", since=2, blocks=_split_blocks, settings=("split",))

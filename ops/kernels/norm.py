@@ -11,7 +11,7 @@ from tensortap.ops.jit.compiled import compiled_sum, readonly
 from tensortap.ops.kernels.elementwise import apply
 from tensortap.ops.kernels.pool import pool_window
 from tensortap.ops.kernels.registry import Attributes, op
-from tensortap.ops.kernels.rules import Needs, broadcast, lanes, same_type
+from tensortap.ops.kernels.rules import Needs, along_axis, broadcast, same_type, whole_axes
 from tensortap.ops.tensors import Array, TensorType
 
 
@@ -156,11 +156,7 @@ def group_norm(
     return planes.reshape(x.shape)
 
 
-def _lp_blocks(block: Block, x: TensorType, *, axis: int = -1, p: int = 2) -> Needs | None:
-    return lanes(block, x, axis)
-
-
-@op("LpNormalization", blocks=_lp_blocks)
+@op("LpNormalization", blocks=along_axis)
 def lp_norm(x: Array, *, axis: int = -1, p: int = 2) -> Array:
     norm = np.linalg.norm(x, p, axis, keepdims=True)
     return apply(np.divide, x, np.where(norm == 0, 1, norm))
@@ -177,7 +173,7 @@ def normalizer(x: Array, *, norm: str = "MAX") -> Array:
 
 
 def _across_channels(block: Block, x: TensorType, **_: object) -> Needs | None:
-    return lanes(block, x, 1)
+    return whole_axes(block, x, 1)
 
 
 @op("LRN", blocks=_across_channels)

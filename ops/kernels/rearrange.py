@@ -5,7 +5,7 @@ import numpy as np
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
 from tensortap.ops.kernels.registry import op
-from tensortap.ops.kernels.rules import Needs, lanes
+from tensortap.ops.kernels.rules import Needs, whole_axes
 from tensortap.ops.kernels.tiles import copy_in_tiles
 from tensortap.ops.tensors import Array, TensorType, integers
 
@@ -25,7 +25,7 @@ def _pad_blocks(
     axes: Array | None = None,
     **_: object,
 ) -> Needs | None:
-    return lanes(block, x, *np.flatnonzero(_pad_widths(x.ndim, pads, axes).any(axis=1)))
+    return whole_axes(block, x, *np.flatnonzero(_pad_widths(x.ndim, pads, axes).any(axis=1)))
 
 
 @op("Pad", since=2, blocks=_pad_blocks, settings=("pads", "axes"))

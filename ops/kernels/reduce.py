@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
 from tensortap.ops.kernels.registry import op
-from tensortap.ops.kernels.rules import Needs, lanes
+from tensortap.ops.kernels.rules import Needs, whole_axes
 from tensortap.ops.tensors import Array, DType, TensorType, integers
 
 Axes = tuple[int, ...]
@@ -102,7 +102,7 @@ op("ArgMin", blocks=_position_blocks)(functools.partial(_position, np.argmin))
 
 
 def _running_blocks(block: Block, x: TensorType, axis: Array, **_: object) -> Needs | None:
-    return lanes(block, x, axis.item())
+    return whole_axes(block, x, axis.item())
 
 
 def _running(

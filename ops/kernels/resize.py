@@ -12,7 +12,7 @@ from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
 from tensortap.ops.conv.windows import Ints
 from tensortap.ops.kernels.registry import Attributes, op
-from tensortap.ops.kernels.rules import Needs, lanes
+from tensortap.ops.kernels.rules import Needs, whole_axes
 from tensortap.ops.tensors import FLOAT32, Array, Shape, TensorType, integers
 
 _CROP = "tf_crop_and_resize"
@@ -113,7 +113,7 @@ def _resize_blocks(
 ) -> Needs | None:
     crop = roi if coordinate_transformation_mode == _CROP else None
     changing = _changing_axes(x.shape, crop, scales, sizes, axes, keep_aspect_ratio_policy)
-    needs = lanes(block, x, *changing)
+    needs = whole_axes(block, x, *changing)
     if needs is None or sizes is None or not sizes.size or keep_aspect_ratio_policy != "stretch":
         return needs
     return *needs, None, None, np.take(block.shape, axes or range(x.ndim))

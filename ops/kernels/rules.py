@@ -54,7 +54,7 @@ def per_plane(block: Block, x: TensorType, **_: object) -> Needs | None:
     return None if block.cuts_from(2) else (leading(block, x, 2),)
 
 
-def lanes(block: Block, x: TensorType, *axes: int) -> Needs | None:
+def whole_axes(block: Block, x: TensorType, *axes: int) -> Needs | None:
     """For operators that work along `axes`, and treat each position on the others alone."""
     if block.cuts(*axes):
         return None
@@ -62,3 +62,10 @@ def lanes(block: Block, x: TensorType, *axes: int) -> Needs | None:
     for axis in axes:
         source = source.along(axis, (0, x.shape[axis]))
     return (source,)
+
+
+def along_axis(
+    block: Block, x: TensorType, *_: object, axis: int = -1, **__: object
+) -> Needs | None:
+    """`whole_axes` for the attribute `axis`, where that defaults to the last."""
+    return whole_axes(block, x, axis)

@@ -2,19 +2,12 @@
 
 import numpy as np
 
-from tensortap.ops.blocks import Block
 from tensortap.ops.kernels.registry import op
-from tensortap.ops.kernels.rules import Needs, lanes
-from tensortap.ops.tensors import Array, TensorType
+from tensortap.ops.kernels.rules import along_axis
+from tensortap.ops.tensors import Array
 
 
-def _top_blocks(
-    block: Block, x: TensorType, k: Array, *, axis: int = -1, **_: object
-) -> Needs | None:
-    return lanes(block, x, axis)
-
-
-@op("TopK", blocks=_top_blocks, settings=("k",), outputs=2)
+@op("TopK", blocks=along_axis, settings=("k",), outputs=2)
 def top_k(
     x: Array, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:
@@ -49,11 +42,11 @@ def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     return np.compress(condition, x, axis)
 
 
-@op("NonMaxSuppression", settings=("most", "iou_threshold", "score_threshold"))
+@op("NonMaxSuppression", settings=("max_boxes", "iou_threshold", "score_threshold"))
 def non_max_suppression(
     boxes: Array,
     scores: Array,
-    most: Array | None = None,
+    max_boxes: Array | None = None,
     iou_threshold: Array | None = None,
     score_threshold: Array | None = None,
     *,
@@ -64,7 +57,7 @@ def non_max_suppression(
     if center_point_box:
         first, second = first - second / 2, first + second / 2
     low, high = np.minimum(first, second), np.maximum(first, second)
-    limit, threshold = (0 if x is None else x.item() for x in (most, iou_threshold))
+    limit, threshold = (0 if x is None else x.item() for x in (max_boxes, iou_threshold))
     kept = []
     for sample, label in np.ndindex(scores.shape[:2]):
         ranked = np.argsort(-scores[sample, label], kind="stable")

@@ -12,7 +12,7 @@ from tensortap.ops.jit.compiled import compiled_sum, inlined, readonly
 from tensortap.ops.jit.scalars import exp_of_negative
 from tensortap.ops.kernels.elementwise import apply
 from tensortap.ops.kernels.registry import op
-from tensortap.ops.kernels.rules import Needs, lanes
+from tensortap.ops.kernels.rules import Needs, along_axis
 from tensortap.ops.tensors import FLOAT32, Array, TensorType
 
 _VALUES_IN_CACHE = 4096
@@ -53,11 +53,7 @@ def _softmax_rows(rows: Array, bits: Array, out: Array) -> None:
                 out[row, i] *= share
 
 
-def _along_axis(block: Block, x: TensorType, *, axis: int = -1) -> Needs | None:
-    return lanes(block, x, axis)
-
-
-@op("Softmax", since=13, blocks=_along_axis)
+@op("Softmax", since=13, blocks=along_axis)
 def softmax(x: Array, *, axis: int = -1) -> Array:
     if x.dtype == FLOAT32 and x.size and math.prod(x.shape[axis:]) == x.shape[axis]:
         rows = readonly(x).reshape(-1, x.shape[axis])
@@ -70,7 +66,7 @@ def softmax(x: Array, *, axis: int = -1) -> Array:
     return out
 
 
-@op("LogSoftmax", since=13, blocks=_along_axis)
+@op("LogSoftmax", since=13, blocks=along_axis)
 def log_softmax(x: Array, *, axis: int = -1) -> Array:
     out = _below_peak(x, axis)
     # The peak's own 1 stays out of the sum, or it would swallow the small terms.
@@ -81,7 +77,7 @@ def log_softmax(x: Array, *, axis: int = -1) -> Array:
     return out
 
 
-@op("Hardmax", since=13, blocks=_along_axis)
+@op("Hardmax", since=13, blocks=along_axis)
 def hardmax(x: Array, *, axis: int = -1) -> Array:
     out = np.zeros_like(x)
     if x.size:

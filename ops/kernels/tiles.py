@@ -9,7 +9,7 @@ from tensortap.ops.tensors import Array
 
 _TILE = 128
 _MIN_VALUES = 1 << 16  # NumPy copies fewer than this before the tiles are even set up
-_SHORTEST_SIDE = 8  # below this, a tile is all overhead
+_MIN_SIDE = 8  # below this, a tile is all overhead
 # What moves as one element, by its bytes. Each type is a loop to compile, so there are few.
 _ELEMENTS = {1: "u1", 2: "u2", 3: "S3", 4: "u4", 6: "S6", 8: "u8", 12: "S12", 16: "S16"}
 
@@ -51,7 +51,7 @@ def _axis_to_read_along(source: Array) -> int | None:
         return None
     for axis, stride in enumerate(source.strides[:-1]):
         side = min(source.shape[axis], source.shape[-1])
-        if abs(stride) == source.itemsize and side >= _SHORTEST_SIDE:
+        if abs(stride) == source.itemsize and side >= _MIN_SIDE:
             return axis
     return None
 

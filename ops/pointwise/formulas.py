@@ -80,7 +80,10 @@ class Term(NDArrayOperatorsMixin):
 
     def clip(self, low: Any, high: Any, out: "Term | None" = None) -> "Term":
         result = self
-        for opcode, bound, idle in (Opcode.AT_LEAST, low, -np.inf), (Opcode.AT_MOST, high, np.inf):
+        for opcode, bound, idle in (
+            (Opcode.CLIP_LOW, low, -np.inf),
+            (Opcode.CLIP_HIGH, high, np.inf),
+        ):
             if isinstance(bound, Term) or bound not in (None, idle):
                 result = combined(opcode, result, bound)
         return result._written_to(out)

@@ -46,8 +46,8 @@ class Opcode(IntEnum):
     SUBTRACT = auto()
     MULTIPLY = auto()
     DIVIDE = auto()
-    AT_LEAST = auto()
-    AT_MOST = auto()
+    CLIP_LOW = auto()
+    CLIP_HIGH = auto()
     SQRT = auto()
     ERF = auto()
     SIGMOID = auto()
@@ -184,14 +184,14 @@ def _compute(opcode: int, operands: _Operands) -> None:
         _in_vectors(operator.mul, operands)
     elif opcode == Opcode.DIVIDE:
         _in_vectors(operator.truediv, operands)
-    elif (opcode == Opcode.AT_LEAST or opcode == Opcode.AT_MOST) and np.isnan(y[0]):
+    elif (opcode == Opcode.CLIP_LOW or opcode == Opcode.CLIP_HIGH) and np.isnan(y[0]):
         for i in range(0, count, PAIR):
             store(out, i, filled(y[0], PAIR))
-    elif opcode == Opcode.AT_LEAST:
+    elif opcode == Opcode.CLIP_LOW:
         bound = y[0]
         for i in range(0, count, PAIR):
             store(out, i, greater(bound, load(x, i, PAIR)))
-    elif opcode == Opcode.AT_MOST:
+    elif opcode == Opcode.CLIP_HIGH:
         bound = y[0]
         for i in range(0, count, PAIR):
             store(out, i, lesser(bound, load(x, i, PAIR)))

@@ -1,1 +1,1 @@
-"""The tensor operators of the Ascend Vision SDK. `kernels/vision.py` has their table."""
+"""The tensor operators of the Ascend Vision SDK. `operators.py` has their table."""

@@ -10,11 +10,11 @@ from typing import Literal
 import numpy as np
 
 from tensortap.ops.blocks import Block
-from tensortap.ops.kernels.indexing import concat
-from tensortap.ops.kernels.registry import KERNELS
+from tensortap.ops.kernels.indexing import concat, concat_blocks
 from tensortap.ops.kernels.rules import Needs
 from tensortap.ops.kernels.tiles import copy_in_tiles
 from tensortap.ops.kernels.transpose import transpose as permute
+from tensortap.ops.kernels.transpose import transpose_blocks as permute_blocks
 from tensortap.ops.tensors import Array, Shape, TensorType
 from tensortap.ops.vision.pixels import real, saturated
 
@@ -28,11 +28,6 @@ _CHANNEL_COUNTS = (3, 4)
 
 def position(axis: Axis, ndim: int) -> int:
     return ("height", "width", "channel").index(axis) + (ndim == 4)
-
-
-def _onnx_blocks(name: str, *arguments: object, **attributes: object) -> Needs | None:
-    rule = KERNELS["", name][-1].rule
-    return rule and rule(*arguments, **attributes)
 
 
 def split(x: Array, *, output_count: int) -> tuple[Array, ...]:
@@ -66,7 +61,7 @@ def join_shape(axis: Axis, *inputs: Shape) -> Shape:
 
 
 def join_blocks(axis: Axis, block: Block, *inputs: TensorType) -> Needs | None:
-    return _onnx_blocks("Concat", block, *inputs, axis=position(axis, inputs[0].ndim))
+    return concat_blocks(block, *inputs, axis=position(axis, inputs[0].ndim))
 
 
 def tile(x: Array, spans: Array | None = None, *, repeats: Sequence[int]) -> Array:
@@ -122,7 +117,7 @@ def transpose_shape(x: Shape, *, axes: Sequence[int] = ()) -> Shape:
 
 
 def transpose_blocks(block: Block, x: TensorType, *, axes: Sequence[int] = ()) -> Needs | None:
-    return _onnx_blocks("Transpose", block, x, perm=axes)
+    return permute_blocks(block, x, perm=axes)
 
 
 def reduce(x: Array, *, operation: Reduction, over: Side) -> Array:

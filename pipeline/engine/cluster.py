@@ -50,18 +50,18 @@ class Cluster:
 
     def check_versions(self) -> None:
         """Tasks name our functions and classes, so another release would misread them."""
-        version, mend = importlib.metadata.version, "Install the same version everywhere."
+        version, fix = importlib.metadata.version, "Install the same version everywhere."
         with self._as_run_failure():
             self._workers()
             try:
                 found = self.client.run(version, _PACKAGE)
                 found["the scheduler"] = self.client.run_on_scheduler(version, _PACKAGE)
             except ImportError:
-                raise UserError(f"A worker or the scheduler lacks tensortap. {mend}") from None
+                raise UserError(f"A worker or the scheduler lacks tensortap. {fix}") from None
         ours = version(_PACKAGE)
         for place, theirs in found.items():
             if theirs != ours:
-                raise UserError(f"This is tensortap {ours}, but {place} has {theirs}. {mend}")
+                raise UserError(f"This is tensortap {ours}, but {place} has {theirs}. {fix}")
 
     def announce(self) -> None:
         with self._as_run_failure():

@@ -33,7 +33,7 @@ Writer = Callable[[Block, Array], None]
 
 @dataclass(frozen=True, slots=True)
 class Operation:
-    """A checked call. An input's `grains` entry is the least box that can be read from it."""
+    """A checked call. An input's `grains` entry is the smallest box that can be read from it."""
 
     op: str
     attributes: Mapping[str, Any]
@@ -44,11 +44,11 @@ class Operation:
     def needs(self, block: Block) -> Needs | None:
         return VISION_OPS[self.op].blocks(block, *self.inputs, **self.attributes)
 
-    def blocks(self, most: int | None) -> list[Block]:
-        """Halve the block until it is small or, given `most`, while there are no more than that."""
+    def blocks(self, limit: int | None) -> list[Block]:
+        """Halve the block until it is small or, given `limit`, while the count stays within it."""
         shape = self.output.shape
-        while most or self._bytes(self._first(shape)) > _BLOCK_BYTES:
-            halves = [half for half in self._halves(shape) if not most or self._count(half) <= most]
+        while limit or self._bytes(self._first(shape)) > _BLOCK_BYTES:
+            halves = [x for x in self._halves(shape) if not limit or self._count(x) <= limit]
             if not halves:
                 break
             shape = min(halves, key=self._waste)
@@ -59,7 +59,7 @@ class Operation:
         if max(map(self._bytes, blocks)) > MAX_BYTES_AT_ONCE:
             raise UserError(
                 f"{about}, and one block of that needs more than the limit of "
-                f"{MAX_BYTES_AT_ONCE >> 30} GiB.{' Raise or drop --blocks.' if most else ''}"
+                f"{MAX_BYTES_AT_ONCE >> 30} GiB.{' Raise or drop --blocks.' if limit else ''}"
             )
         return blocks
 

@@ -1,4 +1,4 @@
-"""Writes weights in a format, a slab at a time where they go into a file of their own."""
+"""Writes weights in a format, a block at a time where they go into a file of their own."""
 
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from tensortap.ops.buffers import copy
 from tensortap.ops.formats.grids import Grid
 from tensortap.ops.kernels.cast import is_narrow
 from tensortap.ops.tensors import FLOAT32, Array
-from tensortap.pipeline.ir.sources import SMALL_VALUES, Source, slabs
+from tensortap.pipeline.ir.sources import SMALL_VALUES, Source, small_blocks
 from tensortap.pipeline.numerics.policy import Format
 
 _PAGE_BYTES = 4096  # runtimes map a weight into memory where it starts on a page
@@ -39,8 +39,8 @@ def initializer(
     with data.open("ab") as file:
         file.write(bytes(-file.tell() % _PAGE_BYTES))
         offset = file.tell()
-        # Several narrow values share a byte, so a slab might end inside one.
-        for block in [whole] if is_narrow(dtype) else slabs(source.type):
+        # Several narrow values share a byte, so a block might end inside one.
+        for block in [whole] if is_narrow(dtype) else small_blocks(source.type):
             file.write(numpy_helper.from_array(values(block)).raw_data)
         place = {"location": data.name, "offset": offset, "length": file.tell() - offset}
     return onnx.TensorProto(

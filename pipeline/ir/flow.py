@@ -44,17 +44,17 @@ def bodies_of(node: Node) -> tuple[Body, ...]:
 
 def scopes(graph: Graph) -> dict[Layer, Body]:
     """The body of each layer that is in one. One that a pass added follows its inputs."""
-    homes = {
+    body_of = {
         name: body for _, node in graph.nodes() for body in bodies_of(node) for name in body.tensors
     }
     found = {}
-    for layer in graph.layers if homes else ():
-        clues = [name for name in layer.written if name in homes]
-        if not clues and not any(map(bodies_of, layer.nodes)):
-            clues = [name for name in layer.inputs if name in homes]
-        if clues:
-            found[layer] = max((homes[name] for name in clues), key=lambda body: body.depth)
-            homes |= dict.fromkeys(layer.written, found[layer])
+    for layer in graph.layers if body_of else ():
+        inside = [name for name in layer.written if name in body_of]
+        if not inside and not any(map(bodies_of, layer.nodes)):
+            inside = [name for name in layer.inputs if name in body_of]
+        if inside:
+            found[layer] = max((body_of[name] for name in inside), key=lambda body: body.depth)
+            body_of |= dict.fromkeys(layer.written, found[layer])
     return found
 
 

@@ -20,7 +20,7 @@ from tensortap.pipeline.numerics.policy import Format
 # Arrays up to this size are known to the planner.
 SMALL_VALUES = 1024
 _CACHE_BYTES = 512 << 20
-_SLAB_BYTES = 16 << 20
+_BLOCK_BYTES = 16 << 20
 _SMALL_WEIGHTS_KEPT = 8192
 _MAPPED_BYTES = 64 << 20  # a larger block stays in its file, where the system can page it out
 
@@ -103,7 +103,7 @@ class Recipe:
     type: TensorType
 
     def read(self, block: Block) -> Array:
-        with np.errstate(all="ignore"):  # a NaN is a finding, to be shown in its layer's row
+        with np.errstate(all="ignore"):  # a NaN is no error here: it is shown in its layer's row
             return np.asarray(self.function(block, *self.operands), self.type.dtype)
 
 
@@ -111,9 +111,9 @@ def read_whole(source: Source) -> Array:
     return source.read(Block.whole(source.type.shape))
 
 
-def slabs(kind: TensorType) -> list[Block]:
+def small_blocks(kind: TensorType) -> list[Block]:
     """At least one block, in which a source of any size is read in bounded memory."""
-    finest, *_ = *splits(kind.shape, math.ceil(kind.nbytes / _SLAB_BYTES)), ()
+    finest, *_ = *splits(kind.shape, math.ceil(kind.nbytes / _BLOCK_BYTES)), ()
     return cut(kind.shape, finest)
 
 

@@ -65,17 +65,17 @@ def peak_memory(
 def _working_set(program: Program) -> Peak:
     """What one task holds beside its exports, and its layer with the largest output."""
     exported, sizes, alive = set(program.exports), dict[str, int](), 0
-    most, busiest = 0, Peak(0, "")
+    peak, busiest = 0, Peak(0, "")
     for step in program.steps:
         written = {write.name: _bytes(write) for write in step.writes if write}
         sizes |= {name: size for name, size in written.items() if name not in exported}
         alive += sum(sizes.get(name, 0) for name in written)
         reads = [read for read in step.reads if isinstance(read, Read)]
         gathered = sum(_bytes(r) for r in reads if len(program.imports.get(r.name, ())) > 1)
-        most = max(most, alive + gathered)
+        peak = max(peak, alive + gathered)
         busiest = max(busiest, Peak(sum(written.values()), step.layer))
         alive -= sum(sizes[name] for name in step.frees)
-    return Peak(most, busiest.layer)
+    return Peak(peak, busiest.layer)
 
 
 def _bytes(access: Read | Write) -> int:

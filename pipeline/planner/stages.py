@@ -60,12 +60,12 @@ def form_stages(
     """Folded nodes run first, in a stage of their own, so that they never break a run of layers."""
     folded = Stage(1)
     stages: list[Stage] = []
-    homes, bodies = scopes(graph), defaultdict[Body, Stage](lambda: Stage(1))
+    body_of, bodies = scopes(graph), defaultdict[Body, Stage](lambda: Stage(1))
     for layer, node in graph.nodes():
         own_bodies = tuple(bodies[body] for body in bodies_of(node))
         options = _Options(SplitNode(layer, node, (), ((),), own_bodies), bindings[node], facts)
-        if layer in homes:  # control flow runs whole
-            bodies[homes[layer]].nodes.append(options.whole)
+        if layer in body_of:  # control flow runs whole
+            bodies[body_of[layer]].nodes.append(options.whole)
             continue
         if facts.is_folded(node):
             folded.nodes.append(options.whole)

@@ -8,7 +8,7 @@ from tests.conformance.fallback_cases import CASES
 from tests.support.models import build, node, saved
 from tests.support.oracles import assert_same, runtime_tensors
 
-OLDEST_OPSET, NEWEST_IN_RUNTIME = 7, 28
+MIN_OPSET, NEWEST_IN_RUNTIME = 7, 28
 NOT_IN_RUNTIME = {("OptionalGetElement", 28), ("OptionalHasElement", 28), ("RoiAlign", 22)}
 # ONNX Runtime has none of these. Each has one definition, which ONNX's own cases test.
 UNSWEPT = {
@@ -30,7 +30,7 @@ SCHEMAS = onnx.defs.get_all_schemas_with_history()
 
 def opsets_of(case):
     changes = (schema.since_version for schema in SCHEMAS if schema.name == case.op)
-    opsets = {opset if case.domain else max(opset, OLDEST_OPSET) for opset in changes}
+    opsets = {opset if case.domain else max(opset, MIN_OPSET) for opset in changes}
     return [
         opset
         for opset in sorted(opsets)

@@ -102,6 +102,6 @@ def eventually(condition, seconds=120):
     return value
 
 
-def figures(summary):
+def comparable(summary):
     """Without what differs between two runs of one job."""
     return {key: value for key, value in summary.items() if key not in ("computed", "transdata")}

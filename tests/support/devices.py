@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from tests.support.oracles import lite_figures, runtime_tensors
+from tests.support.oracles import lite_statistics, runtime_tensors
 
 BANNER = f"{'=' * 41} Detailed Precision Profiler Summary {'=' * 41}"
-FOOTER = ["[note]", "1. `ave_grow_rate`: a figure.", "2. Dumps are off."]
-_HEADINGS = "operator:(kernel_info) output_tensor_name:(tensor_info) dims mean std_deviation"
+FOOTER = ["[note]", "1. `ave_grow_rate`: a statistic.", "2. Dumps are off."]
+_COLUMN_NAMES = "operator:(kernel_info) output_tensor_name:(tensor_info) dims mean std_deviation"
 _PLACE = "opencl/float16/ImageDefault"
 _OPS = {
     "Add": "elementwise_add",
@@ -80,11 +80,13 @@ def printed_names(rows, suffix="_reuse{}", first=0):
 
 
 def table_lines(rows, suffix="_reuse{}", first=0, columns=3):
-    lines = [BANNER, _HEADINGS + " ave_grow_rate*" * (columns == 3)]
+    lines = [BANNER, _COLUMN_NAMES + " ave_grow_rate*" * (columns == 3)]
     for row, name in zip(rows, printed_names(rows, suffix, first), strict=True):
-        figures = " ".join(f"{x:<15f}" for x in lite_figures(row.values)[:columns])
+        statistics = " ".join(f"{x:<15f}" for x in lite_statistics(row.values)[:columns])
         shape = "{" + ",".join(map(str, row.values.shape)) + "}"
-        lines.append(f"{f'{row.op}:{_PLACE}':<45} {f'{name}:{_PLACE}':<70} {shape:<15} {figures}")
+        lines.append(
+            f"{f'{row.op}:{_PLACE}':<45} {f'{name}:{_PLACE}':<70} {shape:<15} {statistics}"
+        )
     return lines
 
 

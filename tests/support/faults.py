@@ -1,4 +1,4 @@
-"""Healthy models, and faults to plant in them. Each fault leaves the float32 result sound."""
+"""Healthy models, and faults to plant in them. No fault affects the float32 result."""
 
 import numpy as np
 

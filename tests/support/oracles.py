@@ -1,4 +1,4 @@
-"""Independent answers: ONNX Runtime for tensors, and NumPy for figures."""
+"""Independent answers: ONNX Runtime for tensors, and NumPy for statistics."""
 
 import numpy as np
 import onnx
@@ -36,7 +36,7 @@ def snr_db(expected, actual):
         return 10 * np.log10(np.square(expected).sum() / np.square(actual - expected).sum())
 
 
-def lite_figures(values):
+def lite_statistics(values):
     """Mean, std and ave_grow_rate as Paddle-Lite defines them."""
     flat = values.ravel().astype(
         np.float32 if values.dtype.kind == "f" and values.itemsize <= 4 else np.float64

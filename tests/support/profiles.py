@@ -38,8 +38,8 @@ def task_rows(device=0, iteration=1):
     for at, (name, op, duration, source, result) in enumerate(TASKS):
         core = "HCCL" if op.startswith("hcom") else "AI_CORE"
         start = f"{1784291623120383 + (iteration * len(TASKS) + at) * 10_000}.951\t"
-        figures = [str(device), str(iteration), name, op, core, start, str(duration)]
-        yield figures + cells(source) + cells(result)
+        task = [str(device), str(iteration), name, op, core, start, str(duration)]
+        yield task + cells(source) + cells(result)
 
 
 def as_csv(rows, header=HEADER, **dialect):

@@ -13,7 +13,7 @@ from tensortap.pipeline.analysis.diagnosis.wiring import Wiring
 from tensortap.pipeline.engine.execution import Execution, execute
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.ir.sources import MemorySource, slabs
+from tensortap.pipeline.ir.sources import MemorySource, small_blocks
 from tensortap.pipeline.numerics.policy import IN_FLOAT32, Numerics
 from tensortap.pipeline.planner.plan import Plan
 from tensortap.pipeline.runtime.block_values import BlockValues
@@ -119,7 +119,7 @@ class ErrorProfile:
         return {
             name: functools.reduce(
                 Deviation.merge,
-                (_storage(source.read(slab), rounding) for slab in slabs(source.type)),
+                (_storage(source.read(block), rounding) for block in small_blocks(source.type)),
             )
             for name, source in {**sources, **self.plan.graph.weights}.items()
             if (rounding := self.roundings.get(name))

@@ -18,7 +18,7 @@ from tensortap.pipeline.ir.graph import Layer, Node, layer_names
 from tensortap.pipeline.ir.onnx_nodes import attribute_value
 from tensortap.pipeline.ir.sources import MemorySource, Source, read_whole
 
-DEEPEST_NESTING = 16
+MAX_NESTING = 16
 _LOOP_COUNTERS = (np.dtype(np.int64), np.dtype(np.bool))
 
 ToSource = Callable[[onnx.TensorProto], Source]
@@ -49,8 +49,8 @@ class LayerReader:
         return tuple(replace(x, name=name) for x, name in zip(self._layers, names, strict=True))
 
     def _read_graph(self, graph: onnx.GraphProto, names: Names, depth: int) -> None:
-        if depth > DEEPEST_NESTING:
-            raise UserError(f"Control flow is nested past the limit of {DEEPEST_NESTING} levels.")
+        if depth > MAX_NESTING:
+            raise UserError(f"Control flow is nested past the limit of {MAX_NESTING} levels.")
         for proto in in_order(graph.node):
             if not any(proto.output):
                 raise UserError(f"Node {proto.name!r} ({proto.op_type}) has no output.")

@@ -14,7 +14,7 @@ from tensortap.pipeline.frontends.onnx.weights import WeightLocator, dtype_of, i
 from tensortap.pipeline.ir.graph import Graph, Header, Input
 from tensortap.pipeline.ir.sources import FileStamp
 
-_LARGEST_FILE = 2**31 - 1  # protobuf's own limit
+_MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 _CONTENT = ("graph", "training_info", "node", "initializer", "sparse_initializer", "value_info")
 
 
@@ -22,7 +22,7 @@ def load_onnx(path: Path) -> Graph:
     file = FileStamp.of(path)
     if file.size == 0:
         raise UserError(f"{path} is empty. Export or download the model again.")
-    if file.size > _LARGEST_FILE:
+    if file.size > _MAX_FILE_BYTES:
         raise UserError(f"{path} is over 2 GB, which no ONNX file is. Give the model's .onnx file.")
     content = path.read_bytes()
     try:

@@ -9,7 +9,7 @@ import onnx
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.onnx.layers import domain_of, subgraphs
 
-OLDEST_OPSET = 7
+MIN_OPSET = 7
 MAX_NODES = 500_000
 
 _UNOFFICIAL = ("Affine", "ImageScaler", "ParametricSoftplus", "ScaledTanh", "ThresholdedRelu")
@@ -38,12 +38,12 @@ def normalised(model: onnx.ModelProto) -> onnx.ModelProto:
             from onnx.inliner import inline_local_functions
 
             model = inline_local_functions(model, convert_version=True)
-        if opset < OLDEST_OPSET:
+        if opset < MIN_OPSET:
             model = _at_oldest_opset(model)
     except (*_FAILURES, onnx.version_converter.ConvertError) as error:
         raise UserError(
             f"The model cannot be converted: {error}\n"
-            f"Export it at opset {OLDEST_OPSET} or newer, without local functions."
+            f"Export it at opset {MIN_OPSET} or newer, without local functions."
         ) from None
     return model
 
@@ -54,7 +54,7 @@ def _at_oldest_opset(model: onnx.ModelProto) -> onnx.ModelProto:
     hidden = {tuple(x.output): x.op_type for x in model.graph.node if x.op_type in _UNOFFICIAL}
     for proto in model.graph.node:
         proto.op_type = "Identity" if tuple(proto.output) in hidden else proto.op_type
-    model = onnx.version_converter.convert_version(model, OLDEST_OPSET)
+    model = onnx.version_converter.convert_version(model, MIN_OPSET)
     for proto in model.graph.node:
         proto.op_type = hidden.get(tuple(proto.output), proto.op_type)
     return model

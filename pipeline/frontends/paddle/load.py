@@ -12,7 +12,7 @@ from tensortap.pipeline.frontends.paddle.weights import read_combined, read_sepa
 from tensortap.pipeline.ir.graph import Graph
 from tensortap.pipeline.ir.sources import Source
 
-_LARGEST_PROGRAM = 1 << 30
+_MAX_PROGRAM_BYTES = 1 << 30
 
 
 def load_paddle(path: Path) -> Graph:
@@ -25,7 +25,7 @@ def load_paddle(path: Path) -> Graph:
 
 
 def _read_program(path: Path) -> Program:
-    if path.stat().st_size > _LARGEST_PROGRAM:
+    if path.stat().st_size > _MAX_PROGRAM_BYTES:
         raise UserError(f"{path} is over 1 GB, which no Paddle program is. Is it the weights?")
     read = read_pir if path.suffix.lower() == ".json" else read_program_desc
     try:

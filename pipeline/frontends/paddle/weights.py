@@ -19,7 +19,7 @@ from tensortap.pipeline.frontends.paddle.schema import TensorMessage
 from tensortap.pipeline.ir.sources import FileSource, FileStamp, MemorySource, Source, small_value
 
 _MAX_LOD_LEVELS = 16
-_LONGEST_DESCRIPTION = 1024
+_MAX_DESCRIPTION_BYTES = 1024
 _MISMATCH = "Use the weights that were exported together with this model."
 
 
@@ -82,7 +82,7 @@ def _header(file: BinaryIO) -> TensorType:
     for _ in range(levels):
         file.seek(_unpack(file, "<Q")[0], os.SEEK_CUR)
     version, length = _unpack(file, "<II")
-    if version or length > _LONGEST_DESCRIPTION:
+    if version or length > _MAX_DESCRIPTION_BYTES:
         raise ValueError("not a tensor")
     (description,) = struct.unpack(f"{length}s", file.read(length))
     tensor = TensorMessage.FromString(description)

@@ -73,7 +73,7 @@ NARROW = [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.int4, ml_dty
 
 @pytest.mark.parametrize("dtype", NARROW)
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_narrow_tensors_get_figures_and_dumps(dtype, precision, tmp_path):
+def test_narrow_tensors_get_statistics_and_dumps(dtype, precision, tmp_path):
     nodes = [
         node("QuantizeLinear", "x scale zero", "q"),
         node("DequantizeLinear", "q scale zero", "y"),

@@ -47,7 +47,7 @@ def watched(client):
     return client.run_on_scheduler(look)
 
 
-def figures(run):
+def statistics(run):
     return [{**row, "time_us": 0} for row in run.to_dict()["tensors"]]
 
 
@@ -80,7 +80,7 @@ def test_workers_give_the_bits_of_threads_and_write_the_dump(client, tmp_path):
             output=tmp_path / name, **options
         )
     threads, cluster = open_run(tmp_path / "threads"), open_run(tmp_path / "cluster")
-    assert figures(cluster) == figures(threads)
+    assert statistics(cluster) == statistics(threads)
     np.testing.assert_array_equal(cluster.tensor("norm_1"), threads.tensor("norm_1"))
 
 
@@ -90,7 +90,7 @@ def test_a_detectors_stages_are_blocks_on_both_workers_and_our_page_has_its_buff
     for _ in range(2):  # the second run finds its plan on the workers
         with get_task_stream(client) as stream:
             run = profiler.run(feeds)
-        assert figures(run) == figures(expected)
+        assert statistics(run) == statistics(expected)
     stages = defaultdict(set)
     for task in (task for task in stream.data if task["key"][0][0].isdigit()):
         stages[task["key"][0]].add(task["worker"])
@@ -130,7 +130,7 @@ def test_a_profile_survives_the_death_of_a_worker(tmp_path, workers):
     with Profiler(model, blocks=2, workers=workers, threads=1) as profiler:
         run = profiler.run(feeds, dump=True, output=tmp_path / "run")
     assert not fuse.exists()
-    assert [{**row, "path": None} for row in figures(run)] == figures(expected)
+    assert [{**row, "path": None} for row in statistics(run)] == statistics(expected)
     np.testing.assert_array_equal(open_run(tmp_path / "run").tensor("y"), expected.tensor("y"))
 
 
@@ -161,7 +161,9 @@ def test_an_adaptive_cluster_with_no_workers_gets_one(by_address):
         cluster.adapt(minimum=0, maximum=2, interval="100ms")
         place = {"scheduler": cluster.scheduler_address} if by_address else {"client": client}
         with Profiler("example:segmenter", blocks=2, **place) as profiler:
-            assert figures(profiler.run()) == figures(Profiler("example:segmenter", blocks=2).run())
+            assert statistics(profiler.run()) == statistics(
+                Profiler("example:segmenter", blocks=2).run()
+            )
 
 
 def test_a_second_run_is_not_answered_with_the_first(client, tmp_path):

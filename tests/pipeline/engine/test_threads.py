@@ -12,7 +12,7 @@ from tensortap import Profiler, UserError
 from tensortap.pipeline.engine.executors import Threads
 from tensortap.pipeline.engine.lowering import TaskGraph
 from tests.support.models import build, ints, node, normal, saved
-from tests.support.oracles import lite_figures, runtime_tensors
+from tests.support.oracles import lite_statistics, runtime_tensors
 
 CONVOLUTION = build(
     [node("Conv", "x w b", "conv", pads=[1] * 4), node("Relu", "conv", "y")],
@@ -28,7 +28,7 @@ def image(seed):
 def assert_right(run, model, feeds):
     expected = runtime_tensors(model, feeds)
     for row in run.to_dict()["tensors"]:
-        moments = lite_figures(expected[row["name"]])[:2]
+        moments = lite_statistics(expected[row["name"]])[:2]
         assert (row["mean"], row["std"]) == pytest.approx(moments, abs=1e-6), row["name"]
 
 

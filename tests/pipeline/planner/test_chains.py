@@ -30,7 +30,7 @@ from tests.support.models import (
     saved,
     unchained,
 )
-from tests.support.oracles import assert_same, lite_figures, runtime_tensors
+from tests.support.oracles import assert_same, lite_statistics, runtime_tensors
 from tests.support.strategies import networks, pointwise_networks
 
 
@@ -95,14 +95,16 @@ def hard_swish_block():
     return build(nodes, feeds, weights | numbers), feeds
 
 
-def test_a_convolution_and_its_activation_are_one_chain_with_the_figures_of_onnx_runtime():
+def test_a_convolution_and_its_activation_are_one_chain_with_the_statistics_of_onnx_runtime():
     model, feeds = hard_swish_block()
     plan = plan_of(model, feeds)
     assert steps_of(plan) == [["conv", "norm", "add", "clip", "mul", "div", "rows"], "softmax", "y"]
     run = execute(plan, feeds, [Numerics()], dict.fromkeys(plan.slots, MEASURE), Threads(1))
     for name, expected in runtime_tensors(model, feeds).items():
         found = run.records.tensors[name].statistics
-        assert (found.mean, found.std) == pytest.approx(lite_figures(expected)[:2], abs=1e-6), name
+        assert (found.mean, found.std) == pytest.approx(lite_statistics(expected)[:2], abs=1e-6), (
+            name
+        )
         assert_same(np.float32(found.finite_range), np.float32([expected.min(), expected.max()]))
     assert run.records.seconds.keys() == plan.slots.keys()
     assert min(run.records.seconds[name] for name in plan.slots if name != "rows") > 0
@@ -152,7 +154,9 @@ def test_blocks_that_chain_differently_still_merge_in_order():
     records, _ = profiled(plan, feeds, Numerics(), MEASURE)
     for name, values in every_tensor(plan, feeds).items():
         _, found, blocks, _ = records[name]
-        assert (found.mean, found.std, found.ave_grow_rate) == pytest.approx(lite_figures(values))
+        assert (found.mean, found.std, found.ave_grow_rate) == pytest.approx(
+            lite_statistics(values)
+        )
         assert blocks == 3
 
 

@@ -11,7 +11,7 @@ from hypothesis.extra import numpy as npst
 from tensortap.ops.jit.scan import STRIP
 from tensortap.pipeline.stats.statistics import Statistics
 from tests.support.models import normal
-from tests.support.oracles import lite_figures
+from tests.support.oracles import lite_statistics
 
 finite = st.floats(-1e6, 1e6, width=32)
 lengths = st.integers(1, 200)
@@ -61,7 +61,7 @@ def check_against_numpy(values, cuts):
     numbers = values[np.isfinite(values)].astype(np.float64)
     scale = np.abs(numbers).max(initial=0)
     largest_step = 2 * scale / np.abs(numbers + 1e-5).min(initial=1)
-    mean, std, growth = lite_figures(values)
+    mean, std, growth = lite_statistics(values)
     assert found.mean == pytest.approx(mean, abs=1e-13 * scale, nan_ok=True)
     assert found.std == pytest.approx(std, abs=1e-12 * scale, nan_ok=True)
     assert found.ave_grow_rate == pytest.approx(growth, abs=1e-14 * largest_step, nan_ok=True)
@@ -72,7 +72,7 @@ def check_against_numpy(values, cuts):
 
 def test_a_large_mean_does_not_hide_a_small_spread():
     values = normal(1_000_000) + np.float32(1e6)
-    assert in_blocks(values, [123_456]).std == pytest.approx(lite_figures(values)[1], rel=1e-10)
+    assert in_blocks(values, [123_456]).std == pytest.approx(lite_statistics(values)[1], rel=1e-10)
 
 
 def test_growth_is_divided_by_the_count_and_keeps_the_sign_of_the_previous_value():

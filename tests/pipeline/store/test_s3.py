@@ -8,7 +8,7 @@ import s3fs
 import zarr
 
 import tensortap
-from tests.support.batches import conv_model, figures, save_samples
+from tests.support.batches import comparable, conv_model, save_samples
 from tests.support.models import normal, saved
 from tests.support.replacing import Runs, assert_one_writer_wins, before_each_change
 from tests.support.services import ComposeCluster, s3_server
@@ -56,7 +56,7 @@ def test_a_cluster_reads_a_dataset_from_s3_and_stores_the_run_there(use, server,
         assert cli("profile", model, *dump, "--scheduler", cluster.address).code == 0
     assert remote["tensors"] == local["tensors"]
     assert remote["worst"][0]["command"].endswith("--sample s3://runs/data/005.npz")
-    assert figures(cli("show", "s3://runs/batch.zarr", "--json").json) == figures(remote)
+    assert comparable(cli("show", "s3://runs/batch.zarr", "--json").json) == comparable(remote)
     assert zarr.open_group("s3://runs/batch.zarr", mode="r").attrs["tensortap"]["kind"] == "batch"
     assert cli(*command, "--json").json["computed"] == 0
     assert cli(*command, "--json", "--overwrite").json["computed"] == 12

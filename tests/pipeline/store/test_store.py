@@ -73,7 +73,7 @@ def test_any_name_is_safe_and_plain_zarr_opens_the_store(tmp_path):
     assert [path.name for path in store.parent.iterdir()] == ["run.zarr"]
 
 
-def test_scalars_empty_tensors_and_non_finite_figures_are_stored(tmp_path):
+def test_scalars_empty_tensors_and_non_finite_statistics_are_stored(tmp_path):
     nodes = [
         node("Log", "x", "logs"),
         node("ReduceSum", "logs", "scalar", keepdims=0),

@@ -108,12 +108,14 @@ def test_each_fused_pattern_computes_what_its_members_do(target):
     shared = expected.keys() & actual.keys()
     assert len(shared) > 150
     for name in shared:
-        for figure in ("mean", "std", "min", "max"):
-            assert actual[name][figure] == pytest.approx(expected[name][figure], abs=1e-4), name
+        for statistic in ("mean", "std", "min", "max"):
+            assert actual[name][statistic] == pytest.approx(expected[name][statistic], abs=1e-4), (
+                name
+            )
 
 
 def row_forms(text):
-    """For each kind of row: its kernel, its tensor's suffixes and place, and its figures' form."""
+    """For each kind of row: its kernel, its tensor's suffixes and place, and its numbers' form."""
     row = re.compile(
         r"(\w+:\S+) +[\w./]+?((?:/\w+_trans)*)_reuse\d+:(\S+) +\{[\d,]*\}"
         r"(?:( +-?\d+\.\d{6}){3}|( +unused){3}) *"

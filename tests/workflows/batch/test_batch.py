@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import tensortap
 from tensortap.pipeline.engine.executors import Call, Threads
-from tests.support.batches import OVERFLOWING, SAMPLES, conv_model, figures, sample, save_samples
+from tests.support.batches import OVERFLOWING, SAMPLES, comparable, conv_model, sample, save_samples
 from tests.support.models import build, node, normal, saved
-from tests.support.oracles import lite_figures, runtime_tensors, snr_db
+from tests.support.oracles import lite_statistics, runtime_tensors, snr_db
 from tests.support.outside import data_file
 
 
@@ -39,12 +39,12 @@ def test_merged_figures_are_those_of_all_samples_end_to_end(job, tmp_path):
     assert list(rows(summary)) == ["features", "energy", "y"]
     for name, row in rows(summary).items():
         values = joined(expected, name)
-        wanted = [*lite_figures(values)[:2], values.max()]
+        wanted = [*lite_statistics(values)[:2], values.max()]
         assert [row["mean"], row["std"], row["max"]] == pytest.approx(wanted, rel=1e-4)
         assert row["min"] == pytest.approx(values.min(), rel=1e-4, abs=1e-6)
         assert row["peak_sample"] == "033.npz"
         assert row["snr_db"] is None
-    growth = lite_figures(joined(expected, "y"))[2]
+    growth = lite_statistics(joined(expected, "y"))[2]
     assert rows(summary)["y"]["ave_grow_rate"] == pytest.approx(growth, rel=1e-4)
     assert rows(summary)["features"]["shape"] == [1, 48, None, 6]
 
@@ -103,7 +103,7 @@ def test_only_what_is_missing_damaged_or_changed_is_computed_again(job, cli, tmp
     np.savez(job[1] / "100.npz", x=sample(0))
     resumed = cli(*command, "run").json
     assert (resumed["computed"], resumed["non_finite_samples"]) == (5, 1)
-    assert figures(resumed) == figures(cli(*command, "fresh").json)
+    assert comparable(resumed) == comparable(cli(*command, "fresh").json)
     assert len(list((tmp_path / "run" / "shards").glob("0*"))) == len(shards)
 
 

@@ -21,7 +21,7 @@ import trustme
 import tensortap
 from tensortap.pipeline.engine.cluster import Cluster
 from tensortap.pipeline.ir.sources import FileStamp
-from tests.support.batches import HELD_FROM, SAMPLES, Gated, conv_model, eventually, figures
+from tests.support.batches import HELD_FROM, SAMPLES, Gated, comparable, conv_model, eventually
 from tests.support.commands import PROGRAM, Result
 from tests.support.models import normal, saved
 from tests.support.outside import unavailable
@@ -58,7 +58,7 @@ def job(made):
 def uninterrupted(made):
     places = made.folder / "model.onnx", made.folder / "data"
     options = {"precision": "fp16", "plugins": str(made.folder / "gate.py"), "threads": 2}
-    return figures(tensortap.batch(*places, output=made.folder / "threads", **options).to_dict())
+    return comparable(tensortap.batch(*places, output=made.folder / "threads", **options).to_dict())
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def assert_failed(result, word):
 def test_workers_give_the_result_of_threads(cluster, client, job, uninterrupted, cli):
     job.forget()
     result = cli(*job.command("run", "--scheduler", cluster.address)).json
-    assert (figures(result), result["computed"]) == (uninterrupted, SAMPLES)
+    assert (comparable(result), result["computed"]) == (uninterrupted, SAMPLES)
     assert set(job.seen().values()) == set(client.run(os.getpid).values())
     kept = client.run(lambda dask_worker: [n for n in dask_worker.plugins if "tensortap" in n])
     assert not any(kept.values())
@@ -151,7 +151,7 @@ def test_killing_a_worker_loses_nothing(cluster, job, uninterrupted, tmp_path):
         os.kill(job.holder(), signal.SIGKILL)
         job.open()
         result = ended(process)
-    assert (figures(result.json), result.json["computed"]) == (uninterrupted, SAMPLES)
+    assert (comparable(result.json), result.json["computed"]) == (uninterrupted, SAMPLES)
     cluster.wait_for(workers=2)
 
 
@@ -165,7 +165,7 @@ def test_a_killed_client_is_resumed(cluster, job, uninterrupted, cli, on_cluster
     job.forget()
     job.open()
     result = cli(*job.command("run", *flags)).json
-    assert figures(result) == uninterrupted
+    assert comparable(result) == uninterrupted
     assert result["computed"] <= SAMPLES - stored
     if not on_cluster:  # a cluster's workers finish the shards that they had begun
         assert sorted(job.seen()) == list(range(HELD_FROM, SAMPLES))
@@ -193,7 +193,7 @@ def test_a_full_disk_fails_the_run_and_keeps_what_was_stored(job, uninterrupted,
         job.open()
         assert_failed(ended(process), "File too large")
     assert cli("show", "run", "--json").json["samples"] == HELD_FROM
-    assert figures(cli(*job.command("run")).json) == uninterrupted
+    assert comparable(cli(*job.command("run")).json) == uninterrupted
 
 
 def test_a_detached_run_outlives_its_client_and_its_driver(
@@ -213,7 +213,7 @@ def test_a_detached_run_outlives_its_client_and_its_driver(
     os.kill(client.run(os.getpid)[driver], signal.SIGKILL)
     job.open()
     eventually(lambda: tensortap.open_batch("run").to_dict()["complete"])
-    assert figures(cli("show", "run", "--json").json) == uninterrupted
+    assert comparable(cli("show", "run", "--json").json) == uninterrupted
     cluster.wait_for(workers=2)
 
 
@@ -266,7 +266,7 @@ def test_over_tls_until_the_scheduler_is_lost(job, uninterrupted, cli, tmp_path)
     with ComposeCluster(ours) as cluster:
         flags = ["--scheduler", f"tls://{cluster.start(workers=1).address}"]
         run_with(settings("strangers"), *flags).assert_refused("TLS with")
-        assert figures(run_with(ours, *flags).json) == uninterrupted
+        assert comparable(run_with(ours, *flags).json) == uninterrupted
         with held(job, "lost", *flags, environment=ours) as process:
             kill(cluster.scheduler)
             assert_failed(ended(process), "scheduler was lost")
@@ -302,7 +302,7 @@ def test_a_local_dashboard_stays_open_on_loopback(job, uninterrupted, tmp_path):
     command = [*PROGRAM, *job.command(tmp_path / "run", "--workers", 1, "--keep-open")]
     with running(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         page = next(m[1] for line in process.stderr if (m := re.search(r"page at (\S+)", line)))
-        assert figures(json.loads(process.stdout.readline())) == uninterrupted
+        assert comparable(json.loads(process.stdout.readline())) == uninterrupted
         assert any("Ctrl-C" in line for line in process.stderr)
         assert "40 of 40 samples done" in fetched(page)
         family = [parent := psutil.Process(process.pid), *parent.children(recursive=True)]

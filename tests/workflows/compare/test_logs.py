@@ -21,7 +21,7 @@ from tests.support.devices import (
     write_text_dump,
 )
 from tests.support.models import build, node, normal, saved
-from tests.support.oracles import lite_figures
+from tests.support.oracles import lite_statistics
 from tests.support.outside import data_file
 
 PREFIXES = [
@@ -69,7 +69,7 @@ def release_2_3(rows, kernels=True):
         shape = "{" + ",".join(map(str, row.values.shape)) + "}"
         if kernels:
             yield f"{PREFIXES[0]}>> Running kernel: {row.op}(X:a,Out:b) on Target arm float"
-        mean = lite_figures(row.values)[0]
+        mean = lite_statistics(row.values)[0]
         yield (
             f"{PREFIXES[0]}output name: {row.buffer}, dims: {shape}, precision: float16, "
             f"mean value: {mean:g} shape:{shape}"

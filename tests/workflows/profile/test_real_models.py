@@ -3,7 +3,7 @@ import pytest
 
 from tensortap import Profiler, open_run
 from tests.support.commands import peak_bytes
-from tests.support.oracles import lite_figures, runtime_tensors, snr_db
+from tests.support.oracles import lite_statistics, runtime_tensors, snr_db
 from tests.support.outside import real_inputs, real_model
 
 MAGIKA_NORM = "jax2tf_get_logits_/pjit_get_logits_/MagikaV2/LayerNorm_1"
@@ -25,7 +25,7 @@ def test_every_tensor_agrees_with_onnx_runtime(name, tmp_path):
         else:
             np.testing.assert_array_equal(ours, theirs, row["name"])
         figures = [float(row[key]) for key in ("mean", "std", "ave_grow_rate")]
-        assert figures == pytest.approx(lite_figures(ours), rel=1e-8, abs=1e-12), row["name"]
+        assert figures == pytest.approx(lite_statistics(ours), rel=1e-8, abs=1e-12), row["name"]
 
 
 def outcome(name, output, **options):

@@ -44,7 +44,7 @@ def test_gcn_keeps_its_offsets_through_a_target(cli, target):
 
 @BLOCKS
 @pytest.mark.parametrize("case", ["ones", "noise"])
-def test_seg_matches_paddle_on_every_figure(case, blocks):
+def test_seg_matches_paddle_on_every_statistic(case, blocks):
     folder, random = paddle_model("seg"), np.random.RandomState(7)
     shapes = {"image": (1, 4, 192, 192), "reference_enc": (1, 480, 6, 6)}
     noise = {name: random.rand(*shape).astype(np.float32) for name, shape in shapes.items()}
@@ -57,8 +57,8 @@ def test_seg_matches_paddle_on_every_figure(case, blocks):
         if not row["unused"]:
             assert row["shape"] == expected["shape"]
             scale = max(-expected["min"], expected["max"])
-            for figure in ("mean", "std", "min", "max"):
-                assert row[figure] == pytest.approx(expected[figure], abs=2e-5 * scale), row
+            for statistic in ("mean", "std", "min", "max"):
+                assert row[statistic] == pytest.approx(expected[statistic], abs=2e-5 * scale), row
             growth_errors.append(abs(row["ave_grow_rate"] / expected["ave_grow_rate_lite"] - 1))
     # Ill-conditioned: two correct float32 runs differ by 3% or more in one row out of ten.
     assert np.median(growth_errors) < 0.03
