@@ -8,7 +8,11 @@ from typing import Any, Unpack
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.transdata.profiled import Predictions, summarise_profile
-from tensortap.pipeline.analysis.transdata.summary import TransDataSummary, added
+from tensortap.pipeline.analysis.transdata.summary import (
+    ConversionCollector,
+    TransDataSummary,
+    added,
+)
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.store.reader import (
@@ -18,6 +22,7 @@ from tensortap.pipeline.store.reader import (
     read_summary,
     store_location,
 )
+from tensortap.pipeline.store.strict_json import from_json, to_json
 from tensortap.pipeline.store.writer import check_writable, write_summary
 from tensortap.workflows.formats.msprof.folder import find_exports
 from tensortap.workflows.formats.msprof.load import read_profile
@@ -39,12 +44,11 @@ class TransData:
 
     def to_dict(self) -> dict[str, Any]:
         """What `tensortap transdata --json` prints."""
-        return {"format_version": FORMAT_VERSION, **self._summary.to_dict()}
+        return {"format_version": FORMAT_VERSION, **to_json(self._summary)}
 
     def __repr__(self) -> str:
         summary = self._summary
-        share = summary.percent(summary.transdata_us)
-        return f"<TransData: {summary.count} conversions, {share:.2f}% of the time>"
+        return f"<TransData: {summary.count} conversions, {summary.percent:.2f}% of the time>"
 
 
 def transdata(
@@ -111,14 +115,14 @@ def open_transdata(store: str | os.PathLike[str]) -> TransData:
     location = store_location(store)
     try:
         if (kind := read_kind(location)) == "transdata":
-            return TransData(TransDataSummary.from_dict(read_summary(location, "transdata")))
+            return TransData(from_json(TransDataSummary, read_summary(location, "transdata")))
         run = read_summary(location, "batch" if kind == "batch" else "profile")
         if run.get("transdata") is None:
             raise UserError(
                 f"{location} has no conversions: its target {run['target']!r} needed none. "
                 f"Profile the model with --target {_DEFAULT_TARGET}, ascend910b or opencl."
             )
-        return TransData(TransDataSummary.from_dict(run["transdata"]))
+        return TransData(from_json(TransDataSummary, run["transdata"]))
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{location} has a damaged summary. Make it again.") from error
 
@@ -137,12 +141,12 @@ def _of_model(profiler: Profiler, feeds: Mapping[str, Array]) -> TransDataSummar
     profiler.run(feeds, dump=False)  # the first run's times include compiling the kernels
     summary = profiler.run(feeds, dump=False)._summary
     times = {row.layer: row.time_us for row in summary.tensors}
-    return summary.transdata or TransDataSummary("host", added(times.values()), 0.0, 0)
+    return summary.transdata or ConversionCollector().summary("host", added(times.values()))
 
 
 def _of_profile(path: Path, predictions: Predictions | None) -> TransDataSummary:
     summary = summarise_profile(read_profile(path), predictions)
-    joined = sum(not row.culprit.guessed for row in summary.conversions if row.culprit)
+    joined = sum(row.guessed is False for row in summary.conversions)
     if predictions and joined < summary.count:
         _log.warning(
             f"{joined} of the {summary.count} conversions match one in the model's graph. Check "

@@ -1,4 +1,4 @@
-"""Paddle-Lite's three figures, with the range and the non-finite counts, as a mergeable record."""
+"""Paddle-Lite's three statistics, with the range and non-finite counts, as a mergeable record."""
 
 import functools
 import math
@@ -28,8 +28,8 @@ class Statistics(NamedTuple):
     growth: float = 0.0
     first: np.floating = np.float32(0)
     last: np.floating = np.float32(0)
-    minimum: float = math.inf
-    maximum: float = -math.inf
+    minimum: int | float = math.inf
+    maximum: int | float = -math.inf
     nan: int = 0
     inf: int = 0
     at_limits: int = 0

@@ -12,8 +12,12 @@ from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.pipeline.ir.fingerprint import fingerprint
 from tensortap.pipeline.store.locations import names_in, remove
 from tensortap.pipeline.store.reader import SHARDS, find_mark, read_attributes, read_mark
+from tensortap.pipeline.store.strict_json import to_json
 from tensortap.pipeline.store.writer import StoreWriter, check_writable
 from tensortap.workflows.batch.job import Job
+from tensortap.workflows.batch.summary import JobSummary
+
+_RECORD_KEYS = {"samples", "non_finite", "failed", "outputs", "tensors", "worst", "seconds"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +55,10 @@ class Checkpoint:
         return read_mark(self.store)
 
     def write(self, key: str, statistics: BatchStatistics) -> None:
-        self.writer.write_group(f"{SHARDS}/{key}", statistics.encoded())
+        self.writer.write_group(f"{SHARDS}/{key}", to_json(statistics))
 
-    def finish(self, summary: dict[str, Any]) -> None:
-        self.writer.mark(self.mark() | {"summary": summary})
+    def finish(self, summary: JobSummary) -> None:
+        self.writer.mark(self.mark() | {"summary": to_json(summary)})
 
     def note_failure(self, reason: str) -> None:
         """For `show`, since a detached driver has no terminal. The store may be what failed."""
@@ -87,8 +91,9 @@ def shard_keys(store: str) -> list[str]:
 def read_shard(store: str, key: str) -> BatchStatistics | None:
     """None where the record is missing or damaged."""
     try:
-        return BatchStatistics.decoded(read_attributes(f"{store}/{SHARDS}/{key}"))
-    except (AttributeError, KeyError, TypeError, ValueError):
+        record = read_attributes(f"{store}/{SHARDS}/{key}")
+        return BatchStatistics.restored(record) if record.keys() >= _RECORD_KEYS else None
+    except ValueError:
         return None
 
 

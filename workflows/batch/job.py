@@ -17,6 +17,7 @@ from tensortap.pipeline.analysis.profile.batch_statistics import (
     SampleRecord,
 )
 from tensortap.pipeline.analysis.transdata.planned import summarise_plan
+from tensortap.pipeline.analysis.transdata.summary import TransDataSummary
 from tensortap.pipeline.engine.execution import execute
 from tensortap.pipeline.engine.executors import Threads
 from tensortap.pipeline.errors import RunFailed, UserError, listing
@@ -138,15 +139,14 @@ class Job:
         shared = {key: self.setup[key] for key in keys}
         return {"model": self.method.settings.model, **shared, "total": len(self.dataset)}
 
-    def transdata(self, statistics: BatchStatistics) -> dict[str, Any] | None:
+    def transdata(self, statistics: BatchStatistics) -> TransDataSummary | None:
         """Of the typical sample's conversions, with the mean of all samples' times."""
         if not statistics.samples:
             return None
         with _without_notes():
             plan, _ = self.method.planned(self.method.read(self.typical))
         seconds = {layer: total / statistics.samples for layer, total in statistics.seconds.items()}
-        summary = summarise_plan(plan, self.method.numerics, seconds)
-        return None if summary is None else summary.to_dict()
+        return summarise_plan(plan, self.method.numerics, seconds)
 
     def shards(self, size: int) -> Iterator[tuple[str, list[Sample]]]:
         """Each shard's key and samples. A key changes with anything that its record depends on."""

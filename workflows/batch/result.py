@@ -1,23 +1,29 @@
 """The result of a batch, as its store holds it."""
 
-import copy
 import logging
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from tensortap.pipeline.analysis.profile.batch_statistics import BatchStatistics
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.store.reader import (
-    FORMAT_VERSION,
     JOBS,
     read_mark,
     read_summary,
     store_location,
 )
+from tensortap.pipeline.store.strict_json import fields_of, from_json, to_json
 from tensortap.pipeline.store.writer import drafts_of
 from tensortap.workflows.batch.checkpoint import stored_shards
-from tensortap.workflows.batch.summary import summarise
+from tensortap.workflows.batch.summary import (
+    JobsSummary,
+    JobSummary,
+    NamedJob,
+    summarise,
+    summarise_jobs,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -41,11 +47,11 @@ class Batch:
 
     def to_dict(self) -> dict[str, Any]:
         """What `tensortap batch --json` prints."""
-        return copy.deepcopy(self._summary)
+        return to_json(self._summary)
 
     def __repr__(self) -> str:
         summary = self._summary
-        return f"<Batch in {self._store}: {summary['samples']} of {summary['total']} samples>"
+        return f"<Batch in {self._store}: {summary.samples} of {summary.total} samples>"
 
 
 def open_batch(store: str | os.PathLike[str]) -> Batch:
@@ -60,29 +66,22 @@ def job_store(store: str, name: str) -> str:
     return f"{store}/{JOBS}/{name}"
 
 
-def _read(store: str, computed: Mapping[str, int]) -> dict[str, Any]:
+def _read(store: str, computed: Mapping[str, int]) -> JobSummary | JobsSummary:
     mark = read_mark(store)
     if mark.get("kind") == "batch" and "jobs" in mark:
         root = f"{store}/{mark['draft']}" if "draft" in mark else store
         stores = {name: job_store(root, name) for name in mark["jobs"]}
-        jobs = [{"name": name, "store": at, **_job(at, computed)} for name, at in stores.items()]
-        return {
-            "format_version": FORMAT_VERSION,
-            "complete": all(job["complete"] for job in jobs),
-            **{key: sum(job[key] for job in jobs) for key in ("total", "samples", "computed")},
-            "failed": [{"job": job["name"], **entry} for job in jobs for entry in job["failed"]],
-            "jobs": jobs,
-        }
+        return summarise_jobs(
+            [NamedJob(name, at, **fields_of(_job(at, computed))) for name, at in stores.items()]
+        )
     return _job(store, computed)
 
 
-def _job(store: str, computed: Mapping[str, int]) -> dict[str, Any]:
+def _job(store: str, computed: Mapping[str, int]) -> JobSummary:
     mark = read_mark(store)
     if "summary" in mark or "heading" not in mark:
-        summary = read_summary(store, "batch")
-        if "tensors" not in summary:
-            raise KeyError("tensors")
-        return summary | {"computed": computed.get(store, 0)}
+        summary = from_json(JobSummary, read_summary(store, "batch"))
+        return replace(summary, computed=computed.get(store, 0))
     statistics = BatchStatistics()
     for shard in stored_shards(store):
         statistics.add(shard)

@@ -1,85 +1,184 @@
-"""A statistics as the JSON that `batch` prints and stores. See docs/batch.md for the keys."""
+"""A batch as it is printed and stored. The fields are the JSON keys of docs/batch.md."""
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import dataclass
 from typing import Any
 
 from tensortap.ops.tensors import is_float
 from tensortap.pipeline.analysis.profile.batch_statistics import (
     BatchStatistics,
+    Failure,
     SampleScore,
     TensorStatistics,
 )
+from tensortap.pipeline.analysis.transdata.summary import TransDataSummary
 from tensortap.pipeline.store.reader import FORMAT_VERSION
-from tensortap.pipeline.store.strict_json import encode_number
+from tensortap.pipeline.store.strict_json import Number
 from tensortap.workflows.inputs.preprocessing import is_image
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BatchRow:
+    """The defaults are those of an output that nothing writes."""
+
+    name: str
+    layer: str
+    op: str
+    unused: bool = True
+    shape: tuple[int | None, ...] | None = None
+    dtype: str | None = None
+    samples: int = 0
+    mean: float | None = None
+    std: float | None = None
+    ave_grow_rate: float | None = None
+    min: Number | None = None
+    max: Number | None = None
+    peak: Number | None = None
+    headroom: float | None = None
+    snr_db: float | None = None
+    cosine: float | None = None
+    max_abs_error: float | None = None
+    peak_sample: str | None = None
+    nan: int = 0
+    inf: int = 0
+    non_finite_samples: int = 0
+    over_limit_samples: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class WorstSample:
+    sample: str
+    first_non_finite: str | None
+    headroom: float
+    tightest: str | None
+    output_snr_db: float | None
+    command: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobSummary:
+    format_version: int = FORMAT_VERSION
+    model: str
+    dataset: str
+    target: str
+    precision: str
+    overflow: str
+    keep_fp32: Sequence[str]
+    total: int
+    complete: bool
+    error: str | None
+    samples: int
+    computed: int = 0
+    failed: Sequence[Failure]
+    non_finite_samples: int
+    headroom: float
+    tightest: str | None
+    output_snr_db: float | None
+    tensors: Sequence[BatchRow]
+    worst: Sequence[WorstSample]
+    transdata: TransDataSummary | None
+
+
+@dataclass(frozen=True)
+class _JobName:
+    name: str
+    store: str
+
+
+@dataclass(frozen=True)
+class NamedJob(JobSummary, _JobName):
+    """One of several jobs. The last base's keys come first."""
+
+
+@dataclass(frozen=True, slots=True)
+class JobFailure:
+    job: str
+    sample: str
+    error: str
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class JobsSummary:
+    format_version: int = FORMAT_VERSION
+    complete: bool
+    total: int
+    samples: int
+    computed: int
+    failed: Sequence[JobFailure]
+    jobs: Sequence[NamedJob]
 
 
 def summarise(
     mark: Mapping[str, Any],
     statistics: BatchStatistics,
-    transdata: dict[str, Any] | None,
+    transdata: TransDataSummary | None,
     complete: bool = True,
-) -> dict[str, Any]:
+) -> JobSummary:
     """`mark` is what the job's store says of itself."""
     low = mark["heading"]["precision"] != "fp32"
     tightest, headroom = statistics.tightest
-    return {
-        "format_version": FORMAT_VERSION,
+    return JobSummary(
         **mark["heading"],
-        "complete": complete,
-        "error": None if complete else mark.get("error"),
-        "samples": statistics.samples,
-        "computed": 0,
-        "failed": list(map(asdict, statistics.failed)),
-        "non_finite_samples": statistics.non_finite,
-        "headroom": encode_number(headroom),
-        "tightest": tightest,
-        "output_snr_db": encode_number(statistics.output_snr_db)
-        if low and statistics.samples
-        else None,
-        "tensors": [_row(name, tensor) for name, tensor in statistics.tensors.items()],
-        "worst": [_worst(score, mark["profile"], low) for score in statistics.worst],
-        "transdata": transdata,
-    }
+        complete=complete,
+        error=None if complete else mark.get("error"),
+        samples=statistics.samples,
+        failed=statistics.failed,
+        non_finite_samples=statistics.non_finite,
+        headroom=headroom,
+        tightest=tightest,
+        output_snr_db=statistics.output_snr_db if low and statistics.samples else None,
+        tensors=[_row(name, tensor) for name, tensor in statistics.tensors.items()],
+        worst=[_worst(score, mark["profile"], low) for score in statistics.worst],
+        transdata=transdata,
+    )
 
 
-def _row(name: str, tensor: TensorStatistics) -> dict[str, Any]:
-    statistics, deviation, used = tensor.statistics, tensor.deviation, tensor.samples > 0
-    figures: dict[str, float | None] = {
-        "mean": statistics.mean,
-        "std": statistics.std,
-        "ave_grow_rate": statistics.ave_grow_rate,
-        **dict(zip(("min", "max"), statistics.finite_range, strict=True)),
-        "peak": tensor.peak,
-        "headroom": tensor.headroom if is_float(tensor.dtype) else None,
-        **{key: getattr(deviation, key, None) for key in ("snr_db", "cosine", "max_abs_error")},
-    }
-    return {
-        "name": name,
-        "layer": tensor.layer,
-        "op": tensor.op,
-        "unused": not used,
-        "shape": None if tensor.shape is None else list(tensor.shape),
-        "dtype": tensor.dtype.name if used else None,
-        "samples": tensor.samples,
-        **{key: encode_number(x) if used and x is not None else None for key, x in figures.items()},
-        "peak_sample": tensor.peak_sample,
-        "nan": statistics.nan,
-        "inf": statistics.inf,
-        "non_finite_samples": tensor.non_finite,
-        "over_limit_samples": tensor.over_limit,
-    }
+def summarise_jobs(jobs: Sequence[NamedJob]) -> JobsSummary:
+    return JobsSummary(
+        complete=all(job.complete for job in jobs),
+        total=sum(job.total for job in jobs),
+        samples=sum(job.samples for job in jobs),
+        computed=sum(job.computed for job in jobs),
+        failed=[JobFailure(job.name, f.sample, f.error) for job in jobs for f in job.failed],
+        jobs=jobs,
+    )
 
 
-def _worst(score: SampleScore, profile: Mapping[str, Sequence[str]], low: bool) -> dict[str, Any]:
+def _row(name: str, tensor: TensorStatistics) -> BatchRow:
+    if not tensor.samples:
+        return BatchRow(name=name, layer=tensor.layer, op=tensor.op)
+    statistics, deviation = tensor.statistics, tensor.deviation
+    return BatchRow(
+        name=name,
+        layer=tensor.layer,
+        op=tensor.op,
+        unused=False,
+        shape=tensor.shape,
+        dtype=tensor.dtype.name,
+        samples=tensor.samples,
+        mean=statistics.mean,
+        std=statistics.std,
+        ave_grow_rate=statistics.ave_grow_rate,
+        min=statistics.finite_range[0],
+        max=statistics.finite_range[1],
+        peak=tensor.peak,
+        headroom=tensor.headroom if is_float(tensor.dtype) else None,
+        snr_db=deviation and deviation.snr_db,
+        cosine=deviation and deviation.cosine,
+        max_abs_error=deviation and deviation.max_abs_error,
+        peak_sample=tensor.peak_sample,
+        nan=statistics.nan,
+        inf=statistics.inf,
+        non_finite_samples=tensor.non_finite,
+        over_limit_samples=tensor.over_limit,
+    )
+
+
+def _worst(score: SampleScore, profile: Mapping[str, Sequence[str]], low: bool) -> WorstSample:
     images = profile["images"] if is_image(score.location) else ()
-    return {
-        "sample": score.sample,
-        "first_non_finite": score.first_non_finite,
-        "headroom": encode_number(score.headroom),
-        "tightest": score.tightest,
-        "output_snr_db": encode_number(score.snr_db) if low else None,
-        "command": shlex.join([*profile["command"], *images, "--sample", score.location]),
-    }
+    command = shlex.join([*profile["command"], *images, "--sample", score.location])
+    snr = score.snr_db if low else None
+    return WorstSample(
+        score.sample, score.first_non_finite, score.headroom, score.tightest, snr, command
+    )

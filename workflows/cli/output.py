@@ -4,14 +4,16 @@ import logging
 import os
 import shutil
 import sys
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 from tensortap.workflows.text import as_json, printable
 
 if TYPE_CHECKING:
     from rich.text import Text
 
+    from tensortap.pipeline.analysis.diagnosis.summary import DiagnosisSummary
     from tensortap.pipeline.analysis.profile.summary import Summary
+    from tensortap.workflows.batch.summary import JobsSummary, JobSummary
     from tensortap.workflows.transdata import TransData
 
 _WIDTH_OF_A_FILE = 120
@@ -21,8 +23,10 @@ def width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_OF_A_FILE
 
 
-def print_json(result: dict[str, Any]) -> None:
-    sys.stdout.write(as_json(result))
+def print_json(result: object) -> None:
+    from tensortap.pipeline.store.strict_json import to_json  # --help needs no NumPy
+
+    sys.stdout.write(as_json(to_json(result)))
 
 
 def print_text(text: "str | Text") -> None:
@@ -42,7 +46,7 @@ def print_summary(summary: "Summary", form: str, json: bool) -> None:
     from tensortap.workflows.output.text.transdata import transdata_text
 
     if json:
-        print_json(summary.to_dict())
+        print_json(summary)
     elif form == "csv":
         print_text(csv_table(summary))
     else:
@@ -60,7 +64,7 @@ def print_transdata(result: "TransData", json: bool) -> None:
         print_text(transdata_text(result._summary, width()))
 
 
-def print_batch(summary: dict[str, Any], json: bool) -> None:
+def print_batch(summary: "JobSummary | JobsSummary", json: bool) -> None:
     from tensortap.workflows.output.text.batch import batch_table
 
     if json:
@@ -69,7 +73,7 @@ def print_batch(summary: dict[str, Any], json: bool) -> None:
         print_text(batch_table(summary, width()))
 
 
-def print_diagnosis(summary: dict[str, Any], json: bool, every_kept: bool = False) -> None:
+def print_diagnosis(summary: "DiagnosisSummary", json: bool, every_kept: bool = False) -> None:
     from tensortap.workflows.output.text.diagnosis import diagnosis_text
 
     if json:

@@ -26,7 +26,7 @@ def read_store(place: str) -> Side:
             row.name,
             row.shape,
             row.dtype or "float32",
-            statistics=None if row.unused else MeanStd(row.mean, row.std),
+            statistics=None if row.mean is None else MeanStd(row.mean, row.std),
             values=functools.partial(_chunks, run, row.path, row.shape) if row.path else None,
             alias=row.alias,
             op=row.op,

@@ -21,6 +21,11 @@ class Verdict(NamedTuple):
     first: Measurement | None
     passing: list[Measurement]
 
+    def flags(self) -> list[str | None]:
+        """A word for each measurement that differs."""
+        known = {id(found): "passing" for found in self.passing} | {id(self.first): "first"}
+        return [known.get(id(m), None if m.ok else "differs") for m in self.measurements]
+
 
 def judge(measurements: Sequence[Measurement], limits: Limits, sides: Sequence[Side]) -> Verdict:
     ordered = any(side.ordered for side in sides)

@@ -7,17 +7,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
 from tensortap.ops.tensors import Array, is_float
 from tensortap.pipeline.analysis.diagnosis.error_profile import PRECISIONS, ErrorProfile
-from tensortap.pipeline.analysis.diagnosis.keep_list import KeepList, output_rows, passes
+from tensortap.pipeline.analysis.diagnosis.keep_list import KeepList, output_errors, passes
+from tensortap.pipeline.analysis.diagnosis.summary import DiagnosisSummary, FixedModel
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.stats.statistics import Statistics
-from tensortap.pipeline.store.reader import FORMAT_VERSION, store_location
+from tensortap.pipeline.store.reader import store_location
+from tensortap.pipeline.store.strict_json import to_json
 from tensortap.pipeline.store.writer import check_writable, write_summary
 from tensortap.workflows.diagnose.fix import destination, write_fixed
 from tensortap.workflows.diagnose.result import Diagnosis
@@ -82,23 +84,13 @@ def diagnose(
         bench = _Bench(feeds, executor, parallelism, min_snr)
         keep_list = bench.keep_list(loaded, low)
         warnings = list(_warnings(keep_list, [name for name in feeds if name not in given]))
-        summary = {
-            "format_version": FORMAT_VERSION,
-            "model": loaded.name,
-            "target": loaded.target,
-            "precision": low.precision,
-            "overflow": low.overflow,
-            "min_snr_db": min_snr,
-            "warnings": warnings,
-            "fix": None,
-            **keep_list.to_dict(),
-        }
+        summary = keep_list.summary(loaded.name, loaded.target, warnings)
         if fixed is not None and keep_list.found is not None:
-            summary |= bench.fix(loaded, keep_list, fixed)
+            summary = bench.fix(loaded, keep_list, fixed, summary)
     for warning in warnings:
         _log.warning(warning)
     if location is not None:
-        write_summary(location, "diagnosis", summary, overwrite)
+        write_summary(location, "diagnosis", to_json(summary), overwrite)
         _log.info(f"The diagnosis is stored in {location}")
     return Diagnosis(summary)
 
@@ -116,7 +108,9 @@ class _Bench:
         plan = model.plan(self.feeds, self.parallelism, numerics)
         return KeepList.of(ErrorProfile(plan, self.feeds, numerics, self.executor), self.min_snr)
 
-    def fix(self, model: Model, keep_list: KeepList, path: Path) -> dict[str, Any]:
+    def fix(
+        self, model: Model, keep_list: KeepList, path: Path, summary: DiagnosisSummary
+    ) -> DiagnosisSummary:
         """Write the model, and measure what the file itself gives."""
         low, written = replace(keep_list.profile.numerics, layers={}), model.as_written()
         if written is not model:
@@ -129,10 +123,8 @@ class _Bench:
         plan = Model(path, "host").plan(self.feeds, self.parallelism)
         outputs = keep_list.profile.outputs_of(plan, Numerics(saturate=low.saturate))
         verdict = "ok" if passes(outputs, self.min_snr) else "degraded"
-        return {
-            "fix": {"path": str(path), "verdict": verdict, "keep_fp32": keep_list.layers},
-            "outputs_after": output_rows(outputs),
-        }
+        fixed = FixedModel(str(path), verdict, keep_list.layers)
+        return replace(summary, fix=fixed, outputs_after=output_errors(outputs))
 
 
 def _low_precision(model: Model, name: str | None, overflow: str, keep: Sequence[str]) -> Numerics:

@@ -1,29 +1,39 @@
 """The result of a diagnosis, fresh or opened from its store."""
 
-import copy
 from typing import Any
+
+from tensortap.pipeline.analysis.diagnosis.summary import DiagnosisSummary
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.store.reader import read_summary
+from tensortap.pipeline.store.strict_json import from_json, to_json
 
 
 class Diagnosis:
     """What `diagnose` found."""
 
-    def __init__(self, summary: dict[str, Any]) -> None:
+    def __init__(self, summary: DiagnosisSummary) -> None:
         self._summary = summary
 
     @property
     def verdict(self) -> str:
         """`ok` or `degraded`."""
-        return str(self._summary["verdict"])
+        return self._summary.verdict
 
     @property
     def keep_fp32(self) -> list[str]:
         """The layers that restore the outputs when they are kept in float32."""
-        return list(self._summary["keep_fp32"])
+        return list(self._summary.keep_fp32)
 
     def to_dict(self) -> dict[str, Any]:
         """What `tensortap diagnose --json` prints."""
-        return copy.deepcopy(self._summary)
+        return to_json(self._summary)
 
     def __repr__(self) -> str:
-        model, precision = self._summary["model"], self._summary["precision"]
-        return f"<Diagnosis of {model} in {precision}: {self.verdict}>"
+        return f"<Diagnosis of {self._summary.model} in {self._summary.precision}: {self.verdict}>"
+
+
+def open_diagnosis(location: str) -> Diagnosis:
+    try:
+        return Diagnosis(from_json(DiagnosisSummary, read_summary(location, "diagnosis")))
+    except ValueError as error:
+        raise UserError(f"{location} has a damaged summary. Diagnose again.") from error

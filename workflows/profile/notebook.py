@@ -23,7 +23,7 @@ def notebook_html(summary: Summary) -> str:
             lines.append(f'<tr><td colspan="{len(_HEADER)}">{hidden} more</td></tr>')
         row, previous = summary.tensors[at], at
         statistics = (
-            "" if row.unused else five_digits(x) for x in (row.mean, row.std, row.min, row.max)
+            "" if x is None else five_digits(x) for x in (row.mean, row.std, row.min, row.max)
         )
         cells = [str(row.live[0]), row.name, row.op, dims(row.shape), *statistics, flags[at] or ""]
         style = ' style="color: #d9443f"' if flags[at] else ""

@@ -31,8 +31,8 @@ def size_line(summary: Summary) -> str:
     memory = summary.memory
     return (
         f"{len(summary.tensors)} tensors in {summary.tasks} tasks. "
-        f"Memory: {size(memory['planned_bytes'])} planned in {memory['buffers']} buffers, "
-        f"{size(memory['unshared_bytes'])} unshared."
+        f"Memory: {size(memory.planned_bytes)} planned in {memory.buffers} buffers, "
+        f"{size(memory.unshared_bytes)} unshared."
     )
 
 
@@ -42,8 +42,9 @@ def format_of(precision: str) -> FloatFormat:
 
 
 def peak_of(row: Row) -> float | None:
-    has_range = row.dtype and is_float(np.dtype(row.dtype)) and math.isfinite(row.max)
-    return max(abs(row.min), abs(row.max)) if has_range else None
+    if row.min is None or row.max is None or not is_float(np.dtype(row.dtype)):
+        return None
+    return max(abs(row.min), abs(row.max)) if math.isfinite(row.max) else None
 
 
 def flag_of(row: Row, precision: str) -> str | None:

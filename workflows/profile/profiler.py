@@ -21,6 +21,7 @@ from tensortap.pipeline.planner.plan import Plan
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.runtime.records import Tap
 from tensortap.pipeline.store.reader import store_location
+from tensortap.pipeline.store.strict_json import to_json
 from tensortap.pipeline.store.writer import StoreWriter, check_writable
 from tensortap.workflows.inputs.given import ImageOptions, Inputs, given_arrays
 from tensortap.workflows.inputs.model import Model
@@ -136,7 +137,7 @@ class Profiler:
             lods = dump_offsets(plan, store, dumped, feeds, records)
             arrays: dict[str, Any] = {"run": store.token} if dumped else {}
             arrays |= {"lods": lods} if lods else {}
-            store.publish({"summary": summary.to_dict() | arrays})
+            store.publish({"summary": to_json(summary) | arrays})
         return Run(summary, location, outputs, arrays)
 
     def _profile(

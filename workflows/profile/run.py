@@ -12,6 +12,7 @@ from tensortap.pipeline.analysis.profile.summary import Row, Summary
 from tensortap.pipeline.errors import UserError, did_you_mean, listing
 from tensortap.pipeline.store.atomic import replacing
 from tensortap.pipeline.store.reader import opened_array, read_summary, store_location
+from tensortap.pipeline.store.strict_json import from_json, to_json
 from tensortap.workflows.options import check_new_file
 from tensortap.workflows.profile.notebook import notebook_html
 
@@ -44,7 +45,7 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """What `tensortap profile --json` prints."""
-        return self._summary.to_dict()
+        return to_json(self._summary)
 
     def tensor(self, name: str) -> Array:
         """A dumped tensor by its name or alias, or its offsets as `NAME@lod0`.
@@ -97,7 +98,7 @@ def open_run(store: str | os.PathLike[str]) -> Run:
     location = store_location(store)
     try:
         summary = read_summary(location)
-        return Run(Summary.from_dict(summary), location, arrays=summary)
+        return Run(from_json(Summary, summary), location, arrays=summary)
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{location} has a damaged summary. Profile again.") from error
 

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from tensortap.workflows.apply.command import Applied, apply
     from tensortap.workflows.batch.command import batch
     from tensortap.workflows.batch.result import Batch, open_batch
-    from tensortap.workflows.compare.command import Comparison, compare
+    from tensortap.workflows.compare.command import compare
+    from tensortap.workflows.compare.result import Comparison
     from tensortap.workflows.diagnose.command import diagnose
     from tensortap.workflows.diagnose.result import Diagnosis
     from tensortap.workflows.operators import OperatorList, list_ops
@@ -58,7 +59,7 @@ _HOMES = {
     "batch": "workflows.batch.command",
     "Batch": "workflows.batch.result",
     "open_batch": "workflows.batch.result",
-    "Comparison": "workflows.compare.command",
+    "Comparison": "workflows.compare.result",
     "compare": "workflows.compare.command",
     "Diagnosis": "workflows.diagnose.result",
     "diagnose": "workflows.diagnose.command",

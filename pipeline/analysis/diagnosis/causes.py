@@ -1,8 +1,8 @@
 """Says what goes wrong in the layers that the search has shown to be needed."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import replace
 
 import ml_dtypes
 
@@ -12,30 +12,15 @@ from tensortap.pipeline.analysis.diagnosis.error_profile import (
     ErrorProfile,
     worst_snr,
 )
+from tensortap.pipeline.analysis.diagnosis.summary import ROUNDING, Cause, Fault
 from tensortap.pipeline.analysis.diagnosis.suspects import POOR_DB, local_snr
+from tensortap.pipeline.store.strict_json import fields_of
 
-ROUNDING = "rounding"
 # Most large tensors have a few values that are flushed to zero. Those are blamed only in a layer
 # that alone costs the outputs this much.
 _DECISIVE_DB = 10.0
 _RESULTS = {"Add": "sum", "ReduceSum": "sum", "Sum": "sum", "CumSum": "sum", "ReduceMean": "mean"}
 _RESULTS |= {"Mul": "product", "MatMul": "product", "Pow": "power", "Div": "quotient"}
-
-
-class Fault(NamedTuple):
-    kind: str
-    tensor: str
-    words: str
-
-
-@dataclass(slots=True)
-class Cause:
-    """`companions` are kept for its sake. The SNR is the outputs' when `layer` alone is let go."""
-
-    layer: str
-    fault: Fault
-    snr_without_db: float | None
-    companions: list[str] = field(default_factory=list)
 
 
 def find_causes(profile: ErrorProfile, kept: list[str], needed: Iterable[str]) -> list[Cause]:
@@ -47,7 +32,8 @@ def find_causes(profile: ErrorProfile, kept: list[str], needed: Iterable[str]) -
         name: worst_snr(profile.outputs_keeping(chosen - {name}).values()) for name in needed
     }
     decisive = {name for name, snr in without.items() if snr < restored - _DECISIVE_DB}
-    causes: dict[str, Cause] = {}
+    # Each kept layer's fault: its own, or that of the layer for whose sake it is kept.
+    blamed: dict[str, Fault] = {}
     for name in ordered:
         faults = list(_faults(profile, name, name in decisive))
         # A layer may have a harmless overflow, and be kept only for its share of the rounding.
@@ -55,23 +41,30 @@ def find_causes(profile: ErrorProfile, kept: list[str], needed: Iterable[str]) -
             name in without and local_snr(profile, wiring.layers[name]) < POOR_DB
         )
         fault = faults[0] if guilty else faults[-1]
-        writer = wiring.writers.get(fault.tensor, name)
-        inherited = writer != name and writer in causes
-        causes[name] = causes[writer] if inherited else Cause(name, fault, without.get(name))
+        blamed[name] = blamed.get(wiring.writers.get(fault.tensor, name), fault)
     # A layer that matters much, with no fault of its own, hands exact values to one that has.
     for name in reversed(ordered):
         readers = (r for tensor in wiring.layers[name].writes for r in wiring.readers[tensor])
-        served = [causes[r] for r in readers if r in causes and causes[r].fault.kind != ROUNDING]
-        if served and name in decisive and causes[name].fault.kind == ROUNDING:
-            causes[name] = served[0]
+        served = [blamed[r] for r in readers if r in blamed and blamed[r].kind != ROUNDING]
+        if served and name in decisive and blamed[name].kind == ROUNDING:
+            blamed[name] = served[0]
+    kept_for = defaultdict[str, list[str]](list)
     for name in ordered:
-        if causes[name].layer != name:
-            causes[name].companions.append(name)
-    faulty = [name for name in ordered if causes[name].fault.kind != ROUNDING]
-    return [causes[name] for name in dict.fromkeys(faulty + kept) if causes[name].layer == name]
+        kept_for[blamed[name].layer].append(name)
+    faulty = [name for name in ordered if blamed[name].kind != ROUNDING]
+    return [
+        Cause(
+            **fields_of(_with_trail(profile, blamed[name])),
+            kept_with=[other for other in kept_for[name] if other != name],
+            local_snr_db=local_snr(profile, wiring.layers[name]),
+            snr_without_db=without.get(name),
+        )
+        for name in dict.fromkeys(faulty + kept)
+        if blamed[name].layer == name
+    ]
 
 
-def find_hazards(profile: ErrorProfile, kept: Iterable[str]) -> list[tuple[str, Fault]]:
+def find_hazards(profile: ErrorProfile, kept: Iterable[str]) -> list[Fault]:
     """Where the other layers first leave the format's range, at no cost on these inputs."""
     wiring, hazards = profile.wiring, []
     exempt = {*kept, *profile.numerics.kept}
@@ -79,34 +72,39 @@ def find_hazards(profile: ErrorProfile, kept: Iterable[str]) -> list[tuple[str, 
     for name, layer in wiring.layers.items():
         faults = list(_range_faults(profile, name, decisive=False))
         if faults and name not in exempt and seen.isdisjoint(layer.rounded):
-            hazards.append((name, faults[0]))
+            hazards.append(faults[0])
         seen.update(fault.tensor for fault in faults)
     return hazards
 
 
-def infinity_trail(profile: ErrorProfile, cause: Cause) -> str:
+def _with_trail(profile: ErrorProfile, fault: Fault) -> Fault:
+    trail = _infinity_trail(profile, fault) if fault.kind.endswith("overflow") else ""
+    return replace(fault, explanation=f"{fault.explanation} {trail}".strip())
+
+
+def _infinity_trail(profile: ErrorProfile, fault: Fault) -> str:
     """Follows an overflow's infinity to where it turns finite, or to the outputs."""
-    wiring, errors, tensor = profile.wiring, profile.errors, cause.fault.tensor
+    wiring, errors, tensor = profile.wiring, profile.errors, fault.tensor
     if profile.failure or not profile.storage.get(tensor, INCOMPARABLE).inf:
         return ""
     tainted, ends = {tensor}, []
     for name, layer in wiring.layers.items():
         if tainted.intersection(layer.rounded, layer.reads):
             written = [output for output in layer.writes if output in errors]
-            spoiled = [output for output in written if errors[output].accumulated.non_finite]
-            tainted.update(spoiled)
-            if written and not spoiled:
+            non_finite = [output for output in written if errors[output].accumulated.non_finite]
+            tainted.update(non_finite)
+            if written and not non_finite:
                 ends.append(name)
     if reached := [profile.outputs[name] for name in profile.outputs if name in tainted]:
         return f"It reaches the outputs as {'NaN' if any(d.nan for d in reached) else 'infinity'}."
     if not ends:
         return ""
-    place = "this layer" if ends[0] == cause.layer else f"{ends[0]} ({wiring.layers[ends[0]].op})"
-    return f"The infinity turns finite in {place}, so the outputs are wrong but look sound."
+    place = "this layer" if ends[0] == fault.layer else f"{ends[0]} ({wiring.layers[ends[0]].op})"
+    return f"The infinity turns finite in {place}, so the outputs are wrong but look plausible."
 
 
 def _faults(profile: ErrorProfile, name: str, decisive: bool) -> Iterator[Fault]:
-    """What is amiss in a layer, the most telling first. The last always applies."""
+    """What is wrong in a layer, the likeliest cause first. The last always applies."""
     yield from _range_faults(profile, name, decisive)
     layer = profile.wiring.layers[name]
     written = {
@@ -116,13 +114,19 @@ def _faults(profile: ErrorProfile, name: str, decisive: bool) -> Iterator[Fault]
         discrete = not is_float(profile.wiring.dtypes[tensor])
         if discrete and errors.accumulated.noise:
             words = "Rounding its inputs changes what it decides: they are tied, or nearly so."
-            yield Fault("decision", tensor, words)
+            yield Fault(name, layer.op, "decision", tensor, words)
     tensor = min(written, key=lambda output: written[output].local.snr_db, default=layer.writes[0])
     snr = local_snr(profile, layer)
     if snr < POOR_DB:
         words = f"It magnifies the rounding of its inputs: alone it leaves an SNR of {snr:.1f} dB."
-        yield Fault("amplification", tensor, words)
-    yield Fault(ROUNDING, tensor, "Its ordinary rounding errors are too much for what follows.")
+        yield Fault(name, layer.op, "amplification", tensor, words)
+    yield Fault(
+        name,
+        layer.op,
+        ROUNDING,
+        tensor,
+        "Its ordinary rounding errors are too much for what follows.",
+    )
 
 
 def _range_faults(profile: ErrorProfile, name: str, decisive: bool) -> Iterator[Fault]:
@@ -134,12 +138,14 @@ def _range_faults(profile: ErrorProfile, name: str, decisive: bool) -> Iterator[
         prefix, subject = _subject(profile, name, tensor)
         form, peak = profile.roundings[tensor], profile.storage[tensor].peak
         words = f"{subject} reaches {_number(peak)}; {form.name} ends at {_number(form.largest)}."
-        yield Fault(f"{prefix}overflow", tensor, words)
+        yield Fault(name, layer.op, f"{prefix}overflow", tensor, words)
     for tensor in tensors:
         storage = profile.storage[tensor]
         if storage.snr_db < POOR_DB or (decisive and storage.zeroed):
             prefix, subject = _subject(profile, name, tensor)
-            yield Fault(f"{prefix}underflow", tensor, f"{subject} {_loss(profile, tensor)}.")
+            yield Fault(
+                name, layer.op, f"{prefix}underflow", tensor, f"{subject} {_loss(profile, tensor)}."
+            )
 
 
 def _subject(profile: ErrorProfile, name: str, tensor: str) -> tuple[str, str]:

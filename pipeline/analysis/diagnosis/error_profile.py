@@ -22,7 +22,7 @@ from tensortap.pipeline.stats.deviation import Deviation
 # Of a tensor that came out in another shape, or that could not be computed at all.
 INCOMPARABLE = Deviation(noise=math.inf, largest_error=math.inf)
 
-PRECISIONS = 3  # the copies of each tensor that a profile holds
+PRECISIONS = 3  # the copies of each tensor that an error profile holds
 
 Outputs = dict[str, Deviation]
 

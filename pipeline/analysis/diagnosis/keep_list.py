@@ -1,22 +1,20 @@
-"""From a profile to its verdict, the layers to keep and the causes."""
+"""From a model's errors to its verdict, the layers to keep and the causes."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from tensortap.pipeline.analysis.diagnosis.causes import (
-    ROUNDING,
-    Cause,
-    Fault,
-    find_causes,
-    find_hazards,
-    infinity_trail,
-)
+from tensortap.pipeline.analysis.diagnosis.causes import find_causes, find_hazards
 from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile, Outputs, worst_snr
 from tensortap.pipeline.analysis.diagnosis.search import SearchResult, search
-from tensortap.pipeline.analysis.diagnosis.suspects import POOR_DB, local_snr, suspicion
+from tensortap.pipeline.analysis.diagnosis.summary import (
+    ROUNDING,
+    DiagnosisSummary,
+    OutputError,
+    TensorError,
+)
+from tensortap.pipeline.analysis.diagnosis.suspects import POOR_DB, suspicion
 from tensortap.pipeline.stats.deviation import Deviation
-from tensortap.pipeline.store.strict_json import encode_number
 
 _log = logging.getLogger(__name__)
 # The limit grows with the evidence, so it cuts short a loss that is spread, and not many faults.
@@ -56,53 +54,28 @@ class KeepList:
         kept = self.profile.numerics.kept.union(self.found.layers if self.found else ())
         return [name for name in self.profile.wiring.layers if name in kept]
 
-    def to_dict(self) -> dict[str, Any]:
+    def summary(self, model: str, target: str, warnings: Sequence[str]) -> DiagnosisSummary:
         profile = self.profile
         kept, needed = self.found or ([], [])
         causes = find_causes(profile, kept, needed)
-        return {
-            "verdict": "ok" if passes(profile.outputs, self.min_snr) else "degraded",
-            "outputs": output_rows(profile.outputs),
-            "causes": [self._cause(cause) for cause in causes],
-            "spread": sum(cause.fault.kind == ROUNDING for cause in causes) >= _SPREAD_FROM,
-            "keep_fp32": self.layers,
-            "minimal": self.found is not None and self.found.minimal,
-            "experiments": profile.experiments,
-            "outputs_after": output_rows(profile.outputs_keeping(kept)),
-            "hazards": [self._fault(*hazard) for hazard in find_hazards(profile, kept)],
-            "tensors": [self._tensor(name) for name in profile.errors],
-        }
-
-    def _fault(self, layer: str, fault: Fault) -> dict[str, Any]:
-        return {
-            "layer": layer,
-            "op": self.profile.wiring.layers[layer].op,
-            "kind": fault.kind,
-            "tensor": fault.tensor,
-            "explanation": fault.words,
-        }
-
-    def _cause(self, cause: Cause) -> dict[str, Any]:
-        profile, without = self.profile, cause.snr_without_db
-        trail = infinity_trail(profile, cause) if cause.fault.kind.endswith("overflow") else ""
-        return self._fault(cause.layer, cause.fault) | {
-            "explanation": f"{cause.fault.words} {trail}".strip(),
-            "kept_with": cause.companions,
-            "local_snr_db": encode_number(local_snr(profile, profile.wiring.layers[cause.layer])),
-            "snr_without_db": None if without is None else encode_number(without),
-        }
-
-    def _tensor(self, name: str) -> dict[str, Any]:
-        (accumulated, local, storage), wiring = self.profile.errors[name], self.profile.wiring
-        figures = _figures(accumulated)
-        return {
-            "name": name,
-            "layer": wiring.writers[name],
-            "op": wiring.layers[wiring.writers[name]].op,
-            "peak": storage.peak if name in self.profile.roundings else None,
-            **(dict.fromkeys(figures) if self.profile.failure else figures),
-            **{f"local_{key}": value for key, value in _figures(local).items()},
-        }
+        return DiagnosisSummary(
+            model=model,
+            target=target,
+            precision=profile.numerics.precision,
+            overflow=profile.numerics.overflow,
+            min_snr_db=self.min_snr,
+            warnings=warnings,
+            verdict="ok" if passes(profile.outputs, self.min_snr) else "degraded",
+            outputs=output_errors(profile.outputs),
+            causes=causes,
+            spread=sum(cause.kind == ROUNDING for cause in causes) >= _SPREAD_FROM,
+            keep_fp32=self.layers,
+            minimal=self.found is not None and self.found.minimal,
+            experiments=profile.experiments,
+            outputs_after=output_errors(profile.outputs_keeping(kept)),
+            hazards=find_hazards(profile, kept),
+            tensors=[_tensor_error(profile, name) for name in profile.errors],
+        )
 
 
 def passes(outputs: Outputs, min_snr: float) -> bool:
@@ -110,16 +83,17 @@ def passes(outputs: Outputs, min_snr: float) -> bool:
     return worst_snr(outputs.values()) >= min_snr
 
 
-def output_rows(outputs: Outputs) -> list[dict[str, Any]]:
-    return [
-        {"name": name, **_figures(deviation), "nan": deviation.nan, "inf": deviation.inf}
-        for name, deviation in outputs.items()
-    ]
+def output_errors(outputs: Outputs) -> list[OutputError]:
+    return [OutputError(name, *_metrics(d), d.nan, d.inf) for name, d in outputs.items()]
 
 
-def _figures(deviation: Deviation) -> dict[str, float | str]:
-    return {
-        "snr_db": encode_number(deviation.snr_db),
-        "cosine": encode_number(deviation.cosine),
-        "max_abs_error": encode_number(deviation.max_abs_error),
-    }
+def _tensor_error(profile: ErrorProfile, name: str) -> TensorError:
+    (accumulated, local, storage), layer = profile.errors[name], profile.wiring.writers[name]
+    peak = storage.peak if name in profile.roundings else None
+    snr, cosine, error = (None, None, None) if profile.failure else _metrics(accumulated)
+    op = profile.wiring.layers[layer].op
+    return TensorError(name, layer, op, peak, snr, cosine, error, *_metrics(local))
+
+
+def _metrics(deviation: Deviation) -> tuple[float, float, float]:
+    return deviation.snr_db, deviation.cosine, deviation.max_abs_error

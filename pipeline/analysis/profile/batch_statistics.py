@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import ml_dtypes
@@ -16,7 +16,7 @@ from tensortap.pipeline.runtime.block_values import BlockValues
 from tensortap.pipeline.runtime.records import Records
 from tensortap.pipeline.stats.deviation import Deviation
 from tensortap.pipeline.stats.statistics import Statistics
-from tensortap.pipeline.store.strict_json import decode_number, encode_number
+from tensortap.pipeline.store.strict_json import Number, from_json
 
 WORST_KEPT = 10
 _OTHER_SHAPE = Deviation(size=1, nan=1)  # rounding changed a shape, so no value can be trusted
@@ -53,7 +53,8 @@ class SampleRecord(NamedTuple):
         return max(0.0, -self.statistics.minimum, self.statistics.maximum)
 
 
-class TensorStatistics(NamedTuple):
+@dataclass(slots=True)  # one is made for each tensor of each sample, and a frozen one takes longer
+class TensorStatistics:
     """The counts are of samples. `shape` has None where samples differ, or is None if ranks do."""
 
     layer: str
@@ -61,12 +62,12 @@ class TensorStatistics(NamedTuple):
     samples: int = 0
     dtype: DType = FLOAT32
     shape: tuple[int | None, ...] | None = None
-    statistics: Statistics = Statistics()
+    statistics: Statistics = field(default=Statistics())
     deviation: Deviation | None = None
     non_finite: int = 0
     over_limit: int = 0
     flagged: int = 0
-    peak: float = 0.0
+    peak: Number = 0.0
     peak_sample: str | None = None
 
     @classmethod
@@ -74,8 +75,8 @@ class TensorStatistics(NamedTuple):
         dtype, statistics, peak = seen.type.dtype, seen.statistics, seen.peak
         non_finite, over = bool(statistics.nan or statistics.inf), peak > _limit(dtype)
         counts = int(non_finite), int(over), int(non_finite or over)
-        figures = seen.type.shape, statistics, seen.deviation
-        return cls(layer, op, 1, dtype, *figures, *counts, peak, sample)
+        found = seen.type.shape, statistics, seen.deviation
+        return cls(layer, op, 1, dtype, *found, *counts, peak, sample)
 
     def merge(self, following: "TensorStatistics") -> "TensorStatistics":
         if not (self.samples and following.samples):
@@ -100,25 +101,6 @@ class TensorStatistics(NamedTuple):
     def headroom(self) -> float:
         """How many times the peak fits in the format's range. Below 1 it overflows."""
         return _limit(self.dtype) / self.peak if self.peak else math.inf
-
-    def encoded(self) -> dict[str, Any]:
-        return self._asdict() | {
-            "dtype": self.dtype.name,
-            "statistics": _encoded(self.statistics),
-            "deviation": self.deviation and _encoded(self.deviation),
-        }
-
-    @classmethod
-    def decoded(cls, entry: Mapping[str, Any]) -> "TensorStatistics":
-        tensor = cls(**entry)
-        dtype, statistics = np.dtype(tensor.dtype), Statistics(*_decoded(tensor.statistics))
-        end = np.float32 if compute_dtype(dtype) == FLOAT32 else np.float64
-        return tensor._replace(
-            dtype=dtype,
-            shape=None if tensor.shape is None else tuple(tensor.shape),
-            statistics=statistics._replace(first=end(statistics.first), last=end(statistics.last)),
-            deviation=tensor.deviation and Deviation(*_decoded(tensor.deviation)),
-        )
 
 
 class SampleScore(NamedTuple):
@@ -206,30 +188,16 @@ class BatchStatistics:
             Flag(t.layer, name, t.flagged) for name, t in self.tensors.items() if t.flagged
         )
 
-    def encoded(self) -> dict[str, Any]:
-        """As strict JSON, with every bit kept."""
-        return {
-            "samples": self.samples,
-            "non_finite": self.non_finite,
-            "failed": list(map(asdict, self.failed)),
-            "outputs": self.outputs,
-            "tensors": {name: tensor.encoded() for name, tensor in self.tensors.items()},
-            "worst": [[*score[:-2], *_encoded(score[-2:])] for score in self.worst],
-            "seconds": self.seconds,
-        }
-
     @classmethod
-    def decoded(cls, entry: Mapping[str, Any]) -> Self:
-        tensors = {name: TensorStatistics.decoded(part) for name, part in entry["tensors"].items()}
-        worst = [SampleScore(*score[:-2], *_decoded(score[-2:])) for score in entry["worst"]]
-        return cls(
-            **{
-                **entry,
-                "tensors": tensors,
-                "worst": worst,
-                "failed": [Failure(**f) for f in entry["failed"]],
-            }
-        )
+    def restored(cls, stored: Mapping[str, Any]) -> Self:
+        """From `to_json`, with every bit kept."""
+        batch = from_json(cls, stored)
+        for tensor in batch.tensors.values():
+            if compute_dtype(tensor.dtype) == FLOAT32:  # neighbours are subtracted in their type
+                found = tensor.statistics
+                first, last = np.float32(found.first), np.float32(found.last)
+                tensor.statistics = found._replace(first=first, last=last)
+        return batch
 
 
 @functools.cache
@@ -250,11 +218,3 @@ def _common_shape(
     if one is None or other is None or len(one) != len(other):
         return None
     return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
-
-
-def _encoded(numbers: Sequence[Any]) -> list[float | str]:
-    return [encode_number(x.item() if isinstance(x, np.generic) else x) for x in numbers]
-
-
-def _decoded(numbers: Sequence[Any]) -> list[Any]:
-    return list(map(decode_number, numbers))

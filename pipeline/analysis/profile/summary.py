@@ -1,11 +1,9 @@
 """The precision summary: a row for each layer's output, and the memory plan's totals."""
 
 import functools
-import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from tensortap.ops.tensors import FLOAT32, DType
 from tensortap.pipeline.analysis.profile.taps import TensorRecord
@@ -16,9 +14,8 @@ from tensortap.pipeline.planner.plan import Plan
 from tensortap.pipeline.runtime.records import Records
 from tensortap.pipeline.stats.statistics import is_quantized
 from tensortap.pipeline.store.reader import FORMAT_VERSION
-from tensortap.pipeline.store.strict_json import decode_number, encode_number
+from tensortap.pipeline.store.strict_json import Number
 
-_FIGURES = ("mean", "std", "ave_grow_rate", "min", "max")
 _LITE_TYPES = {"float32": "float", "float64": "double"}
 
 
@@ -41,31 +38,27 @@ class Row:
     dtype: str | None = None
     bytes: int = 0
     blocks: int = 0
-    mean: float = math.nan
-    std: float = math.nan
-    ave_grow_rate: float = math.nan
-    min: float = math.nan
-    max: float = math.nan
+    mean: float | None = None
+    std: float | None = None
+    ave_grow_rate: float | None = None
+    min: Number | None = None
+    max: Number | None = None
     nan: int = 0
     inf: int = 0
     at_limits: float | None = None
     path: str | None = None
 
-    def to_dict(self) -> dict[str, Any]:
-        entry = {field.name: getattr(self, field.name) for field in fields(self)}
-        entry |= {key: None if self.unused else encode_number(entry[key]) for key in _FIGURES}
-        return entry | {"shape": list(self.shape), "live": list(self.live)}
-
-    @classmethod
-    def from_dict(cls, entry: Mapping[str, Any]) -> Self:
-        values = {field.name: entry[field.name] for field in fields(cls) if field.name in entry}
-        values |= {key: decode_number(entry[key]) for key in _FIGURES}
-        values |= {key: tuple(entry[key]) for key in ("shape", "live")}
-        return cls(**values)
-
 
 @dataclass(frozen=True, slots=True)
+class Memory:
+    buffers: int
+    planned_bytes: int
+    unshared_bytes: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Summary:
+    format_version: int = FORMAT_VERSION
     model: str
     target: str
     precision: str
@@ -73,40 +66,8 @@ class Summary:
     keep_fp32: tuple[str, ...]
     tasks: int
     tensors: tuple[Row, ...]
+    memory: Memory
     transdata: TransDataSummary | None = None
-
-    @property
-    def memory(self) -> dict[str, int]:
-        """Each buffer is as large as its largest member."""
-        sizes = defaultdict[str, int](int)
-        for row in self.tensors:
-            sizes[row.buffer] = max(sizes[row.buffer], row.bytes)
-        return {
-            "buffers": len(sizes),
-            "planned_bytes": sum(sizes.values()),
-            "unshared_bytes": sum(row.bytes for row in self.tensors),
-        }
-
-    def to_dict(self) -> dict[str, Any]:
-        return {
-            "format_version": FORMAT_VERSION,
-            "model": self.model,
-            "target": self.target,
-            "precision": self.precision,
-            "overflow": self.overflow,
-            "keep_fp32": list(self.keep_fp32),
-            "tasks": self.tasks,
-            "tensors": [row.to_dict() for row in self.tensors],
-            "memory": self.memory,
-            "transdata": self.transdata and self.transdata.to_dict(),
-        }
-
-    @classmethod
-    def from_dict(cls, entry: Mapping[str, Any]) -> Self:
-        plain = {key: entry[key] for key in ("model", "target", "precision", "overflow", "tasks")}
-        rows = tuple(map(Row.from_dict, entry["tensors"]))
-        transdata = entry["transdata"] and TransDataSummary.from_dict(entry["transdata"])
-        return cls(**plain, keep_fp32=tuple(entry["keep_fp32"]), tensors=rows, transdata=transdata)
 
 
 def summarise(
@@ -118,11 +79,25 @@ def summarise(
     tasks: int,
 ) -> Summary:
     rows = tuple(_rows(plan, records))
-    keep = tuple(layer.name for layer in plan.graph.layers if layer.name in numerics.kept)
-    transdata = summarise_plan(plan, numerics, records.seconds)
     return Summary(
-        model, target, numerics.precision, numerics.overflow, keep, tasks, rows, transdata
+        model=model,
+        target=target,
+        precision=numerics.precision,
+        overflow=numerics.overflow,
+        keep_fp32=tuple(layer.name for layer in plan.graph.layers if layer.name in numerics.kept),
+        tasks=tasks,
+        tensors=rows,
+        memory=_memory(rows),
+        transdata=summarise_plan(plan, numerics, records.seconds),
     )
+
+
+def _memory(rows: tuple[Row, ...]) -> Memory:
+    """Each buffer is as large as its largest member."""
+    sizes = defaultdict[str, int](int)
+    for row in rows:
+        sizes[row.buffer] = max(sizes[row.buffer], row.bytes)
+    return Memory(len(sizes), sum(sizes.values()), sum(row.bytes for row in rows))
 
 
 def _rows(plan: Plan, records: Records[TensorRecord]) -> Iterator[Row]:

@@ -13,6 +13,7 @@ from tensortap.pipeline.analysis.transdata.summary import (
     ConversionCollector,
     TransDataSummary,
     added,
+    percent,
 )
 from tensortap.pipeline.analysis.transdata.tasks import Task, guess_flow
 from tensortap.pipeline.numerics.policy import Numerics
@@ -60,7 +61,8 @@ def summarise_profile(
     transdata = [task for tasks in iterations for task in tasks if task.is_transdata]
     if any(task.count is not None for task in transdata):
         count = sum(1 if task.count is None else task.count for task in transdata)
-        return TransDataSummary("device", total_us, added(t.duration_us for t in transdata), count)
+        time = added(task.duration_us for task in transdata)
+        return TransDataSummary("device", total_us, time, percent(time, total_us), count, {})
     collector = ConversionCollector()
     for tasks in iterations:
         _collect_iteration(tasks, predictions, collector)

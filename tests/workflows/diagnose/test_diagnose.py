@@ -60,8 +60,8 @@ def test_planted_faults_are_all_found(tmp_path, seed, faults, kinds):
     assert [(c["layer"], c["kind"]) for c in found["causes"]] == [
         *zip(culprits[::2], kinds, strict=True)
     ]
-    mended = emulated(path, feeds, precision="fp16", keep_fp32=culprits)
-    after = snr_db(runtime_tensors(model, feeds)["y"], mended)
+    fixed = emulated(path, feeds, precision="fp16", keep_fp32=culprits)
+    after = snr_db(runtime_tensors(model, feeds)["y"], fixed)
     assert 40 < after == pytest.approx(found["outputs_after"][0]["snr_db"], abs=0.1)
 
 

@@ -16,8 +16,8 @@ BROKEN = {
 
 
 @pytest.mark.parametrize("name", BROKEN)
-def test_the_true_cause_is_found_and_the_mended_model_is_right(name, tmp_path):
-    (keep, kind, words), feeds, path = BROKEN[name], real_inputs(name), tmp_path / "mended.onnx"
+def test_the_true_cause_is_found_and_the_fixed_model_is_right(name, tmp_path):
+    (keep, kind, words), feeds, path = BROKEN[name], real_inputs(name), tmp_path / "fixed.onnx"
     found = diagnose(real_model(name), feeds, precision="fp16", fix=path).to_dict()
     (cause,) = found["causes"]
     assert (found["verdict"], found["keep_fp32"]) == ("degraded", keep)

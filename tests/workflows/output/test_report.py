@@ -7,6 +7,7 @@ import random
 import re
 import shutil
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,7 +19,9 @@ from tensortap import Profiler, UserError, open_run
 from tensortap.ops.formats.floats import FP16
 from tensortap.pipeline.store.reader import read_summary
 from tensortap.pipeline.store.writer import write_summary
+from tensortap.workflows.batch.result import open_batch
 from tensortap.workflows.diagnose.command import diagnose
+from tensortap.workflows.diagnose.result import open_diagnosis
 from tensortap.workflows.output.html.batch import batch_page
 from tensortap.workflows.output.html.costs import live_bytes
 from tensortap.workflows.output.html.diagnosis import diagnosis_page
@@ -36,7 +39,7 @@ HEADLINES = {
     "reference": f"In fp32, {MODEL} has no NaN or infinity, but reaches the limit of fp16 in "
     f"1 tensor, first in {IMAGE}.",
     "diagnosis": f"{MODEL} is degraded in fp16 by overflow, and keeping 2 layers in float32 "
-    "mends it.",
+    "fixes it.",
     "batch": f"In fp16, {MODEL} has NaN or infinity on 1 of 2 samples; 1 more failed.",
     "transdata": f"Layout conversions take 4.0% of the device's time, 1.6% because {SCRIPT} "
     "(InstanceNorm) cannot take the format (a guess).",
@@ -55,10 +58,10 @@ def test_a_report_opens_with_its_verdict(kind, stores, cli, tmp_path):
 
 
 def test_a_finite_batch_with_a_poor_output_is_not_called_good(stores):
-    finite = {"non_finite_samples": 0, "headroom": 2, "failed": []}
-    summary = read_summary(str(stores / "batch"), "batch") | finite
-    assert batch_page(summary | {"output_snr_db": 60}).headline.tone == "good"
-    tone, sentence = batch_page(summary | {"output_snr_db": 3}).headline
+    stored = open_batch(stores / "batch")._summary
+    summary = replace(stored, non_finite_samples=0, headroom=2, failed=[])
+    assert batch_page(replace(summary, output_snr_db=60)).headline.tone == "good"
+    tone, sentence = batch_page(replace(summary, output_snr_db=3)).headline
     assert (tone, sentence.rpartition(", ")[2]) == ("warn", "but an output falls to 3.0 dB.")
 
 
@@ -114,7 +117,7 @@ def test_runs_with_nothing_to_plot(x, tmp_path):
 
 
 def test_the_cause_is_marked_at_its_layer_and_its_true_peak_is_drawn(stores):
-    sections = diagnosis_page(read_summary(str(stores / "diagnosis"), "diagnosis")).sections
+    sections = diagnosis_page(open_diagnosis(str(stores / "diagnosis"))._summary).sections
     (plot,) = next(section.plots for section in sections if section.title.startswith("Range"))
     assert plot.renderers[0].data_source.data["x"] == [1]
     (over,) = (item for item in plot.legend.items if "limit" in item.label.value)
@@ -201,9 +204,9 @@ def test_an_overlay_never_replaces_the_stores_own_metadata(stores, cli, tmp_path
 
 @pytest.mark.parametrize("kind", ["profile", "diagnosis", "batch", "transdata"])
 def test_a_damaged_summary_gives_a_page_or_a_refusal(kind, stores, tmp_path):
-    draw, sound = random.Random(0), read_summary(str(stores / kind), kind)
+    draw, intact = random.Random(0), read_summary(str(stores / kind), kind)
     for _ in range(10):
-        holder = summary = copy.deepcopy(sound)
+        holder = summary = copy.deepcopy(intact)
         while True:
             key = draw.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
             if not (isinstance(holder[key], dict | list) and holder[key]):

@@ -83,13 +83,13 @@ def batch(
     shown = dashboard_address or dashboard or keep_open
     with closing(open_executor(threads, workers, scheduler, None, shown, preload)) as executor:
         if detach:
-            summary = submission.detach(executor).to_dict()
+            summary = submission.detach(executor)._summary
         else:
             with progress_display() as watcher:
-                summary = submission.run(executor, watcher).to_dict()
+                summary = submission.run(executor, watcher)._summary
         if json or not detach:
             print_batch(summary, json)
         if keep_open:
             wait_for_interrupt()
-    if summary["failed"] and not detach:
+    if summary.failed and not detach:
         raise typer.Exit(1)

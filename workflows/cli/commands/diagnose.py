@@ -78,7 +78,7 @@ def diagnose(
         dashboard=dashboard,
         scheduler=scheduler,
         preload=preload,
-    ).to_dict()
-    print_diagnosis(summary, json, every_kept=bool(fix) and not summary["fix"])
-    if "degraded" in (summary["verdict"], summary["fix"] and summary["fix"]["verdict"]):
+    )._summary
+    print_diagnosis(summary, json, every_kept=bool(fix) and not summary.fix)
+    if "degraded" in (summary.verdict, summary.fix and summary.fix.verdict):
         raise typer.Exit(1)

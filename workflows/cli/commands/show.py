@@ -71,25 +71,26 @@ def _show_profile(
     if save is not None:
         save_tensor(run, tensor, save, overwrite)
     if json:
-        print_json(row.to_dict())
+        print_json(row)
     elif form == "table":
         values = run.tensor(tensor) if row.path and save is None else None
-        print_text(tensor_details(row.to_dict(), values, width()))
+        print_text(tensor_details(row, values, width()))
     else:
         print_summary(replace(run._summary, tensors=(row,)), form, json)
 
 
 def _show_batch(store: str, tensor: str | None, json: bool) -> None:
     from tensortap.workflows.batch.result import open_batch
+    from tensortap.workflows.batch.summary import JobsSummary
     from tensortap.workflows.output.text.table import tensor_details
 
-    summary = open_batch(store).to_dict()
+    summary = open_batch(store)._summary
     if tensor is None:
         print_batch(summary, json)
         return
-    if "jobs" in summary:
-        raise UserError(f"{store} holds several jobs. Name one, as {summary['jobs'][0]['store']}.")
-    rows = {row["name"]: row for row in summary["tensors"]}
+    if isinstance(summary, JobsSummary):
+        raise UserError(f"{store} holds several jobs. Name one, as {summary.jobs[0].store}.")
+    rows = {row.name: row for row in summary.tensors}
     if tensor not in rows:
         raise UserError(f"The batch has no tensor {tensor!r}.{did_you_mean(tensor, rows)}")
     if json:
@@ -99,12 +100,9 @@ def _show_batch(store: str, tensor: str | None, json: bool) -> None:
 
 
 def _show_diagnosis(location: str, json: bool) -> None:
-    from tensortap.pipeline.store.reader import read_summary
+    from tensortap.workflows.diagnose.result import open_diagnosis
 
-    summary = read_summary(location, "diagnosis")
-    try:
-        for warning in summary["warnings"]:
-            print_message("warning", warning)
-        print_diagnosis(summary, json)
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{location} has a damaged summary. Diagnose again.") from error
+    summary = open_diagnosis(location)._summary
+    for warning in summary.warnings:
+        print_message("warning", warning)
+    print_diagnosis(summary, json)

@@ -25,8 +25,8 @@ _DB_A_TICK = 20
 def range_section(track: Track, form: FloatFormat, caption: str) -> Iterator[Section]:
     """Of entries with a `peak`, and perhaps an `rms` and counts of `nan` and `inf`."""
     peaks = track.column("peak")
-    drawn, spoiled = peaks > 0, (track.column("nan") > 0) | (track.column("inf") > 0)
-    if not (drawn.any() or spoiled.any()):
+    drawn, non_finite = peaks > 0, (track.column("nan") > 0) | (track.column("inf") > 0)
+    if not (drawn.any() or non_finite.any()):
         return
     limits = ml_dtypes.finfo(form.dtype)
     normal, least = float(limits.smallest_normal), float(limits.smallest_subnormal)
@@ -49,7 +49,7 @@ def range_section(track: Track, form: FloatFormat, caption: str) -> Iterator[Sec
     over = peaks >= form.largest
     _dots(plot, track, peaks, drawn & ~over, "Peak", BLUE)
     _dots(plot, track, peaks, over, "At or past the limit", RED, size=8)
-    _dots(plot, track, np.full_like(peaks, high * room), spoiled, "NaN or infinity", RED, "x", 7)
+    _dots(plot, track, np.full_like(peaks, high * room), non_finite, "NaN or infinity", RED, "x", 7)
     track.describe(plot, PEAK, FLAG)
     yield Section(f"Range against {form.name}", caption, [plot])
 
@@ -66,16 +66,18 @@ def error_section(track: Track, min_snr: float | None, caption: str) -> Iterator
     ticks = list(range(low, high + 1, _DB_A_TICK))
     # An infinite SNR has no place on the axis, so each sign gets a row beyond its end.
     gap = max(high - low, _DB_A_TICK) // 6
-    ruined, exact = low - gap, high + gap
-    ends = (ruined - gap / 2 if np.isneginf(every).any() else low - gap / 2, exact + gap * 1.5)
+    unusable, exact = low - gap, high + gap
+    ends = (unusable - gap / 2 if np.isneginf(every).any() else low - gap / 2, exact + gap * 1.5)
     plot = track.plot(_HEIGHT, "SNR, dB", ends)
-    plot.yaxis.ticker = plot.ygrid.ticker = FixedTicker(ticks=[ruined, *ticks, exact])
-    plot.yaxis.major_label_overrides = {ruined: "ruined", exact: "exact"}
+    plot.yaxis.ticker = plot.ygrid.ticker = FixedTicker(ticks=[unusable, *ticks, exact])
+    plot.yaxis.major_label_overrides = {unusable: "unusable", exact: "exact"}
     if min_snr is not None:
         add_level(plot, min_snr, f"limit {min_snr:g} dB")
 
     def placed(snr: Array) -> Array:
-        return np.select([np.isposinf(snr), np.isneginf(snr)], [exact, ruined], snr.clip(low, high))
+        return np.select(
+            [np.isposinf(snr), np.isneginf(snr)], [exact, unusable], snr.clip(low, high)
+        )
 
     has_local = not np.isnan(local).all()
     label = "Accumulated" if has_local else "SNR"

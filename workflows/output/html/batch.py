@@ -1,11 +1,11 @@
 """The page of a batch, of one job or of several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tensortap.pipeline.analysis.transdata.summary import TransDataSummary
 from tensortap.pipeline.errors import listing
-from tensortap.pipeline.store.strict_json import decode_number
+from tensortap.pipeline.store.strict_json import fields_of
+from tensortap.workflows.batch.summary import BatchRow, JobsSummary, JobSummary, NamedJob
 from tensortap.workflows.output.html.accuracy import error_section, range_section
 from tensortap.workflows.output.html.conversions import conversion_sections
 from tensortap.workflows.output.html.page import Card, Page, Section
@@ -23,7 +23,7 @@ from tensortap.workflows.output.html.table import (
     if_any,
     numbered,
 )
-from tensortap.workflows.output.text.batch import sample_verdict, times, totals
+from tensortap.workflows.output.text.batch import sample_verdict, setup_line, times, totals
 from tensortap.workflows.profile.overview import Headline, Tone, format_of
 from tensortap.workflows.text import counted, short_name, tenths, whole
 
@@ -39,90 +39,97 @@ _JOBS = (
 _FAILURES = (Field("Sample", "sample"), Field("Error", "error"))
 
 
-def batch_page(summary: Entry) -> Page:
-    figures = {"Samples done": f"{summary['samples']:,} of {summary['total']:,}"}
-    if summary["failed"]:
-        figures["Failed"] = whole(len(summary["failed"]))
-    if "jobs" in summary:
-        return _jobs_page(summary["jobs"], figures)
-    figures["With NaN or infinity"] = whole(summary["non_finite_samples"])
-    if headroom := _HEADROOM.text(summary):
-        figures["Least headroom"] = headroom
-    if summary["output_snr_db"] is not None:
-        figures["Worst output"] = f"{tenths(decode_number(summary['output_snr_db']))} dB"
-    setup = "{model} over {dataset}, target {target}, {precision}".format_map(summary)
+def batch_page(summary: JobSummary | JobsSummary) -> Page:
+    key_numbers = {"Samples done": f"{summary.samples:,} of {summary.total:,}"}
+    if summary.failed:
+        key_numbers["Failed"] = whole(len(summary.failed))
+    if isinstance(summary, JobsSummary):
+        return _jobs_page(summary.jobs, key_numbers)
+    key_numbers["With NaN or infinity"] = whole(summary.non_finite_samples)
+    if headroom := times(summary.headroom):
+        key_numbers["Least headroom"] = headroom
+    if summary.output_snr_db is not None:
+        key_numbers["Worst output"] = f"{tenths(summary.output_snr_db)} dB"
+    setup = setup_line(summary)
     _, *notes = totals(summary)
-    return Page("Batch", setup, _headline(summary), figures, list(_sections(summary)), notes)
+    return Page("Batch", setup, _headline(summary), key_numbers, list(_sections(summary)), notes)
 
 
-def _jobs_page(jobs: list[Entry], figures: dict[str, str]) -> Page:
+def _jobs_page(jobs: Sequence[NamedJob], key_numbers: dict[str, str]) -> Page:
     verdicts = list(map(_headline, jobs))
     rows = [
-        {**job, "failures": len(job["failed"]), "flag": None if tone == "good" else "trouble"}
+        {
+            **fields_of(job),
+            "failures": len(job.failed),
+            "flag": None if tone == "good" else "trouble",
+        }
         for job, (tone, _) in zip(jobs, verdicts, strict=True)
     ]
     sections = [Section("Jobs", table=Table.of(_JOBS, rows))]
     for job, verdict in zip(jobs, verdicts, strict=True):
-        sections.append(Section(job["name"], " ".join([verdict.sentence, *totals(job)])))
-        sections += [replace(s, title=f"{job['name']}: {s.title}") for s in _sections(job)]
+        sections.append(Section(job.name, " ".join([verdict.sentence, *totals(job)])))
+        sections += [replace(s, title=f"{job.name}: {s.title}") for s in _sections(job)]
     troubled = [row["name"] for row in rows if row["flag"]]
     if troubled:
         tone: Tone = "bad" if any(v.tone == "bad" for v in verdicts) else "warn"
         overall = Headline(tone, f"Of {counted(len(jobs), 'job')}, look at {listing(troubled)}.")
     else:
         overall = Headline("good", "Every job is complete, with no NaN, infinity or failure.")
-    return Page("Batch", counted(len(jobs), "job"), overall, figures, sections)
+    return Page("Batch", counted(len(jobs), "job"), overall, key_numbers, sections)
 
 
-def batch_entries(summary: Entry) -> list[Entry]:
+def batch_entries(summary: JobSummary) -> list[Entry]:
     """Only floats have headroom, and a peak that the format could limit."""
     return numbered(
         [
-            row | {"flag": _flag(row), "peak": None if row["headroom"] is None else row["peak"]}
-            for row in summary["tensors"]
+            fields_of(row)
+            | {"flag": _flag(row), "peak": None if row.headroom is None else row.peak}
+            for row in summary.tensors
         ]
     )
 
 
-def _flag(row: Entry) -> str | None:
-    if row["non_finite_samples"]:
-        return "NaN" if row["nan"] else "Inf"
-    return "past limit" if row["over_limit_samples"] else None
+def _flag(row: BatchRow) -> str | None:
+    if row.non_finite_samples:
+        return "NaN" if row.nan else "Inf"
+    return "past limit" if row.over_limit_samples else None
 
 
-def _headline(summary: Entry) -> Headline:
-    subject = f"In {summary['precision']}, {short_name(summary['model'])}"
-    samples, failed = counted(summary["samples"], "sample"), len(summary["failed"])
+def _headline(summary: JobSummary) -> Headline:
+    subject = f"In {summary.precision}, {short_name(summary.model)}"
+    samples, failed = counted(summary.samples, "sample"), len(summary.failed)
     ending = f"; {failed:,} more failed" * bool(failed)
-    ending += "." if summary["complete"] else "; the run is incomplete."
-    if not summary["samples"]:
+    ending += "." if summary.complete else "; the run is incomplete."
+    if not summary.samples:
         return Headline("bad" if failed else "warn", f"{subject} has finished no sample{ending}")
-    if spoiled := summary["non_finite_samples"]:
-        return Headline("bad", f"{subject} has NaN or infinity on {spoiled:,} of {samples}{ending}")
+    if count := summary.non_finite_samples:
+        return Headline("bad", f"{subject} has NaN or infinity on {count:,} of {samples}{ending}")
     finite = f"{subject} has no NaN or infinity on {samples}"
-    if decode_number(summary["headroom"]) < 1:
-        return Headline("bad", f"{finite}, but {summary['tightest']} overflows{ending}")
-    if (snr := decode_number(summary["output_snr_db"])) < _DEGRADED_DB:
+    if summary.headroom < 1:
+        return Headline("bad", f"{finite}, but {summary.tightest} overflows{ending}")
+    if (snr := summary.output_snr_db) is not None and snr < _DEGRADED_DB:
         return Headline("warn", f"{finite}, but an output falls to {tenths(snr)} dB{ending}")
     return Headline("good" if ending == "." else "warn", f"{finite}{ending}")
 
 
-def _sections(summary: Entry) -> Iterator[Section]:
+def _sections(summary: JobSummary) -> Iterator[Section]:
     entries = batch_entries(summary)
     track = Track(entries)
     caption = "The largest magnitude that each tensor reaches in float32, on any sample."
-    yield from range_section(track, format_of(summary["precision"]), caption)
+    yield from range_section(track, format_of(summary.precision), caption)
     yield from error_section(track, None, "Against float32, over all samples. Higher is better.")
     cards = [
-        Card(worst["sample"], lines=[sample_verdict(worst)], code=[worst["command"]])
-        for worst in summary["worst"]
+        Card(worst.sample, lines=[sample_verdict(worst)], code=[worst.command])
+        for worst in summary.worst
     ]
     if cards:
         yield Section("Worst samples", "Each with the command that profiles it.", cards=cards)
-    if summary["failed"]:
-        failures = [f | {"error": f["error"].replace("\n", " ")} for f in summary["failed"]]
+    if summary.failed:
+        failures = [
+            {"sample": f.sample, "error": f.error.replace("\n", " ")} for f in summary.failed
+        ]
         yield Section("Failed samples", table=Table.of(_FAILURES, failures))
-    if summary["transdata"]:
-        yield from conversion_sections(TransDataSummary.from_dict(summary["transdata"]))
+    if summary.transdata:
+        yield from conversion_sections(summary.transdata)
     if entries:
         yield Section("Tensors", table=Table.of(_FIELDS, entries))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tensortap.workflows.compare.command import Comparison
+from tensortap.pipeline.store.strict_json import fields_of
+from tensortap.workflows.compare.result import Comparison
 from tensortap.workflows.output.html.accuracy import error_section
 from tensortap.workflows.output.html.histograms import Histogram
 from tensortap.workflows.output.html.page import Card, Page, Section
@@ -18,7 +19,7 @@ from tensortap.workflows.output.html.table import (
     Field,
     Table,
 )
-from tensortap.workflows.output.text.comparison import finding, totals
+from tensortap.workflows.output.text.comparison import BASES, divergence_lines, totals
 from tensortap.workflows.profile.overview import Headline, format_of
 from tensortap.workflows.text import short_name, whole
 
@@ -29,47 +30,45 @@ _FIELDS = (
 
 
 def comparison_page(comparison: Comparison) -> Page:
-    result, entries = comparison.to_dict(), comparison_entries(comparison)
+    result, entries = comparison._summary, comparison_entries(comparison)
     reference, other = (side.label for side in comparison._sides)
     if (first := comparison.first_divergence) is not None:
         verdict = Headline(
-            "bad", f"{short_name(other)} parts from {short_name(reference)} at {first}."
+            "bad", f"{short_name(other)} first differs from {short_name(reference)} at {first}."
         )
     else:
         verdict = Headline("good", f"{short_name(other)} matches {short_name(reference)}.")
-    figures = {
+    key_numbers = {
         "Tensors compared": whole(len(entries)),
         "Differ": whole(sum(not entry["ok"] for entry in entries)),
-        "Unmatched": whole(sum(map(len, result["unmatched"].values()))),
-        "Limit": f"{result['min_snr_db']:g} dB",
+        "Unmatched": whole(sum(map(len, result.unmatched.values()))),
+        "Limit": f"{result.min_snr_db:g} dB",
     }
     sections, notes = list(_sections(comparison, entries)), list(totals(comparison))
-    return Page("Comparison", f"{other} against {reference}", verdict, figures, sections, notes)
+    return Page("Comparison", f"{other} against {reference}", verdict, key_numbers, sections, notes)
 
 
 def comparison_entries(comparison: Comparison) -> list[Entry]:
-    measurements, first, passing = comparison._verdict
-    flags = {id(found): "passing" for found in passing} | {id(first): "first"}
-    rows = zip(comparison.to_dict()["tensors"], measurements, strict=True)
+    rows = zip(comparison._summary.tensors, comparison._verdict.flags(), strict=True)
     return [
-        row
-        | {"step": step, "renamed": None if row["other"] == row["name"] else row["other"]}
-        | {"flag": flags.get(id(found), None if found.ok else "differs")}
-        for step, (row, found) in enumerate(rows)
+        fields_of(row)
+        | {"step": step, "renamed": None if row.other == row.name else row.other, "flag": flag}
+        | {"basis": BASES.get(row.basis, row.basis)}
+        for step, (row, flag) in enumerate(rows)
     ]
 
 
 def _sections(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Section]:
     (measurements, first, _), limits = comparison._verdict, comparison._limits
     if first:
-        _, *lines = finding(first)
+        _, *lines = divergence_lines(first)
         card = Card("The lasting divergence begins", first.pair.reference.name, lines, number=1)
         histograms = [
             Histogram.of(side.label, format_of(limits.precision), tensor.values())
             for side, tensor in zip(comparison._sides, first.pair[:2], strict=True)
             if tensor.values
         ]
-        yield Section("Where they part", cards=[card], histograms=histograms)
+        yield Section("The first tensor that differs", cards=[card], histograms=histograms)
     track = Track(entries, {1: measurements.index(first)} if first else {})
     yield from error_section(track, limits.min_snr_db, "Against the reference. Higher is better.")
     yield Section("Tensors", table=Table.of(_FIELDS, entries))

@@ -11,9 +11,11 @@ from tensortap.pipeline.analysis.transdata.classifier import Category
 from tensortap.pipeline.analysis.transdata.summary import (
     ConversionRow,
     TransDataSummary,
-    advice_on,
+    percent,
+    rows_in,
     time_of,
 )
+from tensortap.pipeline.store.strict_json import fields_of
 from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import BLUE, FAINT, add_tooltip, new_plot
 from tensortap.workflows.output.html.table import SHAPE, Entry, Field, Table, duration
@@ -32,61 +34,42 @@ _SAVINGS = (Field("Cause", "because"), Field("Conversions", "count", whole), _TI
 
 
 def transdata_page(summary: TransDataSummary) -> Page:
-    figures = {
-        "Share of the time": f"{summary.percent(summary.transdata_us):.1f}%",
+    key_numbers = {
+        "Share of the time": f"{summary.percent:.1f}%",
         "Conversions": whole(summary.count),
         "In conversions": duration(summary.transdata_us),
         "In all tasks": duration(summary.total_us),
     }
     setup, sections = f"{summary.time_source} times", list(conversion_sections(summary))
-    return Page("TransData", setup, _headline(summary), figures, sections)
+    return Page("TransData", setup, _headline(summary), key_numbers, sections)
 
 
 def _headline(summary: TransDataSummary) -> Headline:
     if not summary.count:
         return Headline("good", "There are no conversions to remove.")
-    share = summary.percent(summary.transdata_us)
-    cost = f"Layout conversions take {share:.1f}% of the {summary.time_source}'s time"
+    cost = f"Layout conversions take {summary.percent:.1f}% of the {summary.time_source}'s time"
     if not summary.ranking:
         return Headline("neutral", f"{cost}.")
     best = summary.ranking[0]
-    saved = summary.percent(best.duration_us)
-    return Headline("warn", f"{cost}, {saved:.1f}% because {cause_words(best.culprit)}.")
+    return Headline("warn", f"{cost}, {best.percent:.1f}% because {cause_words(best)}.")
 
 
 def conversion_sections(summary: TransDataSummary) -> Iterator[Section]:
     if not summary.count:
         return
     entries = _entries(summary)
-    if categories := {name: rows for name, rows in summary.categories.items() if rows}:
-        guessed = any(row.culprit and row.culprit.guessed for row in summary.conversions)
-        caveats = [HOST_TIMES] * (summary.time_source == "host") + [GUESSES] * guessed
-        ranked = sorted(categories, key=lambda name: -time_of(categories[name]))
-        cards = [
-            Card(
-                f"{summary.percent(time_of(categories[name])):.1f}% of the time",
-                name.value,
-                advice_on(name, categories[name]),
-            )
-            for name in ranked
-        ]
+    categories = {n: c for n, c in summary.categories.items() if rows_in(n, summary.conversions)}
+    if ranked := sorted(categories.items(), key=lambda item: -item[1].percent):
+        caveats = [HOST_TIMES] * (summary.time_source == "host") + [GUESSES] * summary.guessed
+        cards = [Card(f"{c.percent:.1f}% of the time", name.value, c.advice) for name, c in ranked]
         caption = " ".join(["A segment is one conversion.", *caveats])
-        plot = _bars([name.value for name in ranked], entries)
+        plot = _bars([name.value for name, _ in ranked], entries)
         yield Section("Conversions by category", caption, [plot], cards)
-    if summary.ranking:
-        savings = [
-            _timed(summary, saving.duration_us)
-            | {"because": cause_words(saving.culprit), "count": saving.count}
-            for saving in summary.ranking
-        ]
-        caption = "The most that mending each cause would save."
+    if savings := [fields_of(s) | {"because": cause_words(s)} for s in summary.ranking]:
+        caption = "The most that fixing each cause would save."
         yield Section("Worth removing", caption, table=Table.of(_SAVINGS, savings))
     table = Table.of(_CONVERSIONS, entries) if entries else None
     yield Section("Conversions", "" if categories else NO_FORMATS, table=table)
-
-
-def _timed(summary: TransDataSummary, duration_us: float) -> dict[str, Any]:
-    return {"duration_us": duration_us, "percent": summary.percent(duration_us)}
 
 
 def _entries(summary: TransDataSummary) -> list[Entry]:
@@ -95,9 +78,10 @@ def _entries(summary: TransDataSummary) -> list[Entry]:
     for row in summary.conversions:
         runs[replace(row, duration_us=0)].append(row)
     return [
-        row.to_dict()
-        | _timed(summary, time_of(runs[row]))
+        fields_of(row)
         | {
+            "duration_us": time_of(runs[row]),
+            "percent": percent(time_of(runs[row]), summary.total_us),
             "runs": len(runs[row]),
             "formats": row.input_format and f"{row.input_format} → {row.output_format}",
             "because": row.culprit and cause_words(row.culprit),
@@ -107,7 +91,7 @@ def _entries(summary: TransDataSummary) -> list[Entry]:
 
 
 def _bars(categories: list[str], entries: list[Entry]) -> Any:
-    names = [entry["category"] or Category.OTHER.value for entry in entries]
+    names = [str(entry["category"] or Category.OTHER) for entry in entries]
     lefts, ends = [], dict.fromkeys(categories, 0.0)
     for name, entry in zip(names, entries, strict=True):
         lefts.append(ends[name])
@@ -118,8 +102,8 @@ def _bars(categories: list[str], entries: list[Entry]) -> Any:
     plot.xgrid.update(visible=True, grid_line_color=FAINT)
     plot.ygrid.visible = False
     shares = np.array([entry["percent"] for entry in entries])
-    parted = np.where(shares > longest / 200, 1, 0)  # an outline would hide a thin segment
-    look = {"fill_color": BLUE, "line_color": "white", "line_alpha": parted}
+    outlined = np.where(shares > longest / 200, 1, 0)  # an outline would hide a thin segment
+    look = {"fill_color": BLUE, "line_color": "white", "line_alpha": outlined}
     bars = plot.hbar(y=names, left=lefts, right=lefts + shares, height=0.6, **look)
     add_tooltip(plot, bars, (_NAME, _FORMATS, _TIME, _CAUSE), entries)
     return plot

@@ -1,12 +1,12 @@
 """The plots of memory and of time along the model."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from tensortap.ops.tensors import Array
+from tensortap.pipeline.analysis.profile.summary import Memory
 from tensortap.workflows.output.html.page import Section
 from tensortap.workflows.output.html.plots import BLUE, PALE_BLUE, Track, add_level, add_tooltip
 from tensortap.workflows.output.html.table import NAME, OP, Field, duration
@@ -18,8 +18,8 @@ _OPS_NAMED = 4
 _FLATTENING = 3  # a plan this many times the curve's top is left off its axis
 
 
-def memory_section(track: Track, memory: Mapping[str, int]) -> Section:
-    live, planned = live_bytes(track), memory["planned_bytes"]
+def memory_section(track: Track, memory: Memory) -> Section:
+    live, planned = live_bytes(track), memory.planned_bytes
     top = max(planned if planned < _FLATTENING * live.max() else live.max(), 1)
     unit, scale = ("MB", 1e6) if top >= 1e6 else ("kB", 1e3)
     curve = track.plot(130, f"Live, {unit}", (0, top * 1.2 / scale))
@@ -31,8 +31,8 @@ def memory_section(track: Track, memory: Mapping[str, int]) -> Section:
     add_level(curve, planned / scale, f"planned {size(planned)}")
     caption = (
         f"At most {size(live.max())} is live, at layer {live.argmax():,}. The plan takes "
-        f"{size(planned)} in {counted(memory['buffers'], 'buffer')}, against "
-        f"{size(memory['unshared_bytes'])} unshared. Below, a bar is one tensor's lifetime in its "
+        f"{size(planned)} in {counted(memory.buffers, 'buffer')}, against "
+        f"{size(memory.unshared_bytes)} unshared. Below, a bar is one tensor's lifetime in its "
         "buffer, and darker is larger."
     )
     return Section("Memory", caption, [curve, _lifetimes(track)])

@@ -14,7 +14,6 @@ from google.protobuf.message import DecodeError
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.hub import HUB_PREFIX, download
 from tensortap.pipeline.ir.graph import layer_names
-from tensortap.pipeline.store.strict_json import decode_number
 from tensortap.workflows.output.html.plots import PALE_BLUE, RED
 from tensortap.workflows.output.html.table import Entry, Field
 
@@ -28,24 +27,24 @@ def overlay(
     """The form for a single graph. A node with several tensors shows the worst."""
 
     def severity(entry: Entry) -> tuple[bool, float]:
-        value = decode_number(entry.get(field.key))
+        value = field.value(entry)
         return bool(entry["flag"]), value if higher_is_worse else -value
 
     layers = defaultdict[str, list[Entry]](list)
     for entry in entries:
-        if entry["flag"] or math.isfinite(decode_number(entry.get(field.key))):
+        if entry["flag"] or math.isfinite(field.value(entry)):
             layers[entry["layer"] or entry["name"]].append(entry)
     nodes = _explorer_nodes(model)
     results: dict[str, dict[str, Any]] = {}
     for node, own in (_by_node(layers, nodes) if nodes else layers).items():
         worst = max(own, key=severity)
-        value = decode_number(worst.get(field.key))
+        value = field.value(worst)
         results[node] = {"value": value if math.isfinite(value) else worst["flag"]}
         if worst["flag"]:
             results[node] |= {"bgColor": RED, "textColor": "#ffffff"}
     colours = _SCALE if higher_is_worse else _SCALE[::-1]
     gradient = [{"stop": stop, "bgColor": colour} for stop, colour in enumerate(colours)]
-    return {"name": field.heading, "results": results, "gradient": gradient}
+    return {"name": field.title, "results": results, "gradient": gradient}
 
 
 def _by_node(

@@ -35,12 +35,12 @@ class Section:
 
 @dataclass(frozen=True, slots=True)
 class Page:
-    """`figures` are the few labelled numbers under the verdict."""
+    """`key_numbers` stand under the headline, each with its label."""
 
     kind: str
     setup: str
     headline: Headline
-    figures: dict[str, str]
+    key_numbers: dict[str, str]
     sections: Sequence[Section]
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()

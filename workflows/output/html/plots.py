@@ -14,7 +14,6 @@ from bokeh.models.annotations.labels import Label, LabelSet
 from bokeh.models.annotations.legends import Legend
 
 from tensortap.ops.tensors import Array
-from tensortap.pipeline.store.strict_json import decode_number
 from tensortap.workflows.output.html.table import NAME, OP, STEP, Entry, Field, Table
 
 INK, MUTED, RULE, FAINT = "#1c2430", "#5d6878", "#c9cfd8", "#eef0f4"
@@ -56,7 +55,7 @@ def add_tooltip(plot: Any, glyphs: Any, fields: Sequence[Field], entries: Sequen
     fields = Table.of(fields, entries).fields
     for field in fields:
         glyphs.data_source.data[field.key] = list(map(field.text, entries))
-    lines = [(field.heading, f"@{field.key}") for field in fields]
+    lines = [(field.title, f"@{field.key}") for field in fields]
     hover = models.HoverTool(renderers=[glyphs], tooltips=lines, point_policy="follow_mouse")
     hover.visible = False
     plot.add_tools(hover)
@@ -87,7 +86,7 @@ class Track:
 
     def column(self, key: str) -> Array:
         """With NaN where an entry has no value."""
-        return np.array([decode_number(entry.get(key)) for entry in self.entries], np.float64)
+        return np.array([entry.get(key) for entry in self.entries], np.float64)
 
     def plot(self, height: int, label: str, ends: tuple[float, float], log: bool = False) -> Any:
         scale = "log" if log else "linear"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tensortap.ops.formats.floats import FloatFormat
 from tensortap.pipeline.analysis.profile.summary import Summary
+from tensortap.pipeline.store.strict_json import fields_of
 from tensortap.workflows.compare.stored_run import read_store
 from tensortap.workflows.output.html.accuracy import range_section
 from tensortap.workflows.output.html.conversions import conversion_sections
@@ -37,25 +38,24 @@ _FIELDS = (STEP, NAME, OP, SHAPE, Field("Type", "dtype"), *STATISTICS, BYTES, TI
 
 def profile_page(summary: Summary, store: str | None) -> Page:
     entries = profile_entries(summary)
-    figures = {
+    key_numbers = {
         "Tensors": whole(len(entries)),
         "Flagged": whole(sum(bool(entry["flag"]) for entry in entries)),
         "Largest finite value": five_digits(max((e["peak"] or 0 for e in entries), default=0)),
-        "Planned memory": size(summary.memory["planned_bytes"]),
+        "Planned memory": size(summary.memory.planned_bytes),
     }
     if conversions := summary.transdata:
-        figures["Time in conversions"] = f"{conversions.percent(conversions.transdata_us):.1f}%"
+        key_numbers["Time in conversions"] = f"{conversions.percent:.1f}%"
     sections = list(_sections(summary, entries, store)) if entries else []
-    verdict = profile_headline(summary)
-    return Page("Profile", setup_line(summary), verdict, figures, sections)
+    return Page("Profile", setup_line(summary), profile_headline(summary), key_numbers, sections)
 
 
 def profile_entries(summary: Summary) -> list[Entry]:
-    """Each row's JSON, with its `step`, `rms` and `flag`, and its `peak` if it holds floats."""
+    """Each row's fields, with its `step`, `rms` and `flag`, and its `peak` if it holds floats."""
     return [
-        row.to_dict()
-        | {"step": row.live[0], "peak": peak_of(row), "rms": math.hypot(row.mean, row.std)}
-        | {"flag": flag_of(row, summary.precision)}
+        fields_of(row)
+        | {"step": row.live[0], "peak": peak_of(row)}
+        | {"rms": math.hypot(row.mean or 0, row.std or 0), "flag": flag_of(row, summary.precision)}
         for row in summary.tensors
     ]
 

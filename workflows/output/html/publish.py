@@ -8,10 +8,11 @@ from typing import Any, TypeAlias
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.store.atomic import replacing
 from tensortap.pipeline.store.locations import is_url
-from tensortap.pipeline.store.reader import read_kind, read_summary, store_location
+from tensortap.pipeline.store.reader import read_kind, store_location
 from tensortap.workflows.batch.result import Batch, open_batch
-from tensortap.workflows.compare.command import Comparison
-from tensortap.workflows.diagnose.result import Diagnosis
+from tensortap.workflows.batch.summary import JobSummary
+from tensortap.workflows.compare.result import Comparison
+from tensortap.workflows.diagnose.result import Diagnosis, open_diagnosis
 from tensortap.workflows.options import check_new_file
 from tensortap.workflows.output.html.batch import batch_entries, batch_page
 from tensortap.workflows.output.html.comparison import comparison_entries, comparison_page
@@ -79,7 +80,7 @@ def destination(output: str | os.PathLike[str], overwrite: bool) -> Path:
 def _opened(location: str) -> Result:
     match read_kind(location):
         case "diagnosis":
-            return Diagnosis(read_summary(location, "diagnosis"))
+            return open_diagnosis(location)
         case "batch":
             return open_batch(location)
         case "transdata":
@@ -101,9 +102,9 @@ def _page(result: Result) -> Page:
         case Run():
             return profile_page(result._summary, result.store)
         case Diagnosis():
-            return diagnosis_page(result.to_dict())
+            return diagnosis_page(result._summary)
         case Batch():
-            return batch_page(result.to_dict())
+            return batch_page(result._summary)
         case TransData():
             return transdata_page(result._summary)
         case Comparison():
@@ -117,13 +118,13 @@ def _overlay(result: Result) -> dict[str, Any]:
             entries = profile_entries(result._summary)
             return overlay(entries, PEAK, result._summary.model, higher_is_worse=True)
         case Diagnosis():
-            summary = result.to_dict()
-            return overlay(diagnosis_entries(summary), SNR, summary["model"], higher_is_worse=False)
+            entries = diagnosis_entries(result._summary)
+            return overlay(entries, SNR, result._summary.model, higher_is_worse=False)
         case Comparison():
             model = result._sides[0].model or result._sides[1].model
             return overlay(comparison_entries(result), SNR, model, higher_is_worse=False)
-        case Batch() if "tensors" in (summary := result.to_dict()):
-            return overlay(batch_entries(summary), PEAK, summary["model"], higher_is_worse=True)
+        case Batch() if isinstance(summary := result._summary, JobSummary):
+            return overlay(batch_entries(summary), PEAK, summary.model, higher_is_worse=True)
         case Batch():
             raise UserError(f"An overlay is of one model. Give one job: {result.store}/jobs/NAME.")
     raise UserError("A TransData analysis has no tensors to overlay. Give -o FILE.html.")

@@ -1,11 +1,12 @@
 """A table whose cells are formatted here, and are sorted and filtered in the browser."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
-from tensortap.pipeline.errors import dims
-from tensortap.pipeline.store.strict_json import decode_number, encode_number
+from tensortap.pipeline.store.strict_json import to_json
+from tensortap.workflows.output.text.table import open_dims
 from tensortap.workflows.text import five_digits, printable, six_places, tenths, whole
 
 Entry = Mapping[str, Any]
@@ -14,17 +15,21 @@ Entry = Mapping[str, Any]
 class Field(NamedTuple):
     """A column of the values under `key`. With `number` they sort by size, not as text."""
 
-    heading: str
+    title: str
     key: str
     number: Callable[[float], str] | None = None
+
+    def value(self, entry: Entry) -> float:
+        """NaN where there is none."""
+        return math.nan if (value := entry.get(self.key)) is None else float(value)
 
     def text(self, entry: Entry) -> str:
         if (value := entry.get(self.key)) is None:
             return ""
         if self.number:
-            return self.number(decode_number(value))
-        if isinstance(value, list):
-            return dims("?" if length is None else length for length in value)
+            return self.number(value)
+        if isinstance(value, tuple):
+            return open_dims(value)
         return printable(value)
 
 
@@ -53,7 +58,7 @@ class Table:
         }
 
     def _numbers(self, field: Field) -> list[float | str]:
-        return [encode_number(decode_number(entry.get(field.key))) for entry in self.entries]
+        return [to_json(field.value(entry)) for entry in self.entries]
 
 
 def if_any(count: float) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rich.cells import cell_len, chop_cells
+from rich.text import Text
 
 from tensortap.workflows.text import printable
 
@@ -13,12 +14,12 @@ _NARROWEST = 10
 
 
 class Column(NamedTuple):
-    """Text folds when space is short, the widest column first. Figures align to the right.
+    """Text folds when space is short, the widest column first. Numbers align to the right.
 
     A `spare` column is left out, the last one first, where folding is not enough.
     """
 
-    heading: str
+    title: str
     folds: bool = False
     right: bool = False
     spare: bool = False
@@ -27,8 +28,8 @@ class Column(NamedTuple):
 def lay_out(
     columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int
 ) -> tuple[str, list[str]]:
-    """The heading with its rule, and the text of each row. Empty columns are left out."""
-    table = [[column.heading for column in columns], *(list(map(printable, row)) for row in rows)]
+    """The header with its rule, and the text of each row. Empty columns are left out."""
+    table = [[column.title for column in columns], *(list(map(printable, row)) for row in rows)]
     widths = [max(map(cell_len, cells)) for cells in zip(*table, strict=True)]
     shown = [at for at in range(len(columns)) if not rows or any(row[at] for row in rows)]
     least = [min(n, _NARROWEST) if c.folds else n for c, n in zip(columns, widths, strict=True)]
@@ -44,8 +45,19 @@ def lay_out(
         if widths[widest] <= _NARROWEST:
             break
         widths[widest] -= 1
-    heading, *lines = ("\n".join(_lines(columns, widths, cells)) for cells in table)
-    return f"{heading}\n{'-' * (sum(widths) + gaps)}", lines
+    header, *lines = ("\n".join(_lines(columns, widths, cells)) for cells in table)
+    return f"{header}\n{'-' * (sum(widths) + gaps)}", lines
+
+
+def styled_table(
+    columns: Sequence[Column], rows: Sequence[tuple[Sequence[str], str | None]], width: int
+) -> Text:
+    """Of each row's cells and its style."""
+    header, lines = lay_out(columns, [cells for cells, _ in rows], width)
+    text = Text.assemble((f"{header}\n", "bold"))
+    for line, (_, style) in zip(lines, rows, strict=True):
+        text.append(f"{line}\n", style)
+    return text
 
 
 def _lines(columns: Sequence[Column], widths: Sequence[int], cells: Sequence[str]) -> Iterator[str]:

@@ -1,20 +1,25 @@
-"""A diagnosis on one screen: the verdict, the causes in plain words, and the mend."""
+"""A diagnosis on one screen: the verdict, the causes in plain words, and the fix."""
 
 import math
 import shlex
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from rich.text import Text
 
+from tensortap.pipeline.analysis.diagnosis.summary import (
+    Cause,
+    DiagnosisSummary,
+    Fault,
+    FixedModel,
+    OutputError,
+)
 from tensortap.pipeline.errors import listing
-from tensortap.pipeline.store.strict_json import decode_number
 from tensortap.workflows.output.text.columns import Column, lay_out
 from tensortap.workflows.text import counted, printable
 
-Entry = Mapping[str, Any]
 T = TypeVar("T")
 
 _MAX_OUTPUTS = 4
@@ -38,122 +43,127 @@ class _Screen:
     def verbatim(self, lines: str, style: str | None = None, indent: int = 0) -> None:
         self.text.append(textwrap.indent(lines, " " * indent) + "\n", style)
 
-    def first_of(self, entries: Sequence[T], most: int) -> Iterator[T]:
+    def first_of(self, entries: Sequence[T], limit: int) -> Iterator[T]:
         """The first few, followed on the screen by the count of the rest."""
-        yield from entries[:most]
-        if len(entries) > most:
-            self.say(f"and {len(entries) - most} more, which --json lists.", "dim", 2)
+        yield from entries[:limit]
+        if len(entries) > limit:
+            self.say(f"and {len(entries) - limit} more, which --json lists.", "dim", 2)
 
 
-def diagnosis_text(summary: Entry, width: int, every_kept: bool = False) -> Text:
-    screen, healthy = _Screen(width), summary["verdict"] == "ok"
-    setup = f"{summary['precision']} (target {summary['target']}, overflow {summary['overflow']})"
-    verdict = f"{summary['verdict']}: {summary['model']} in {setup}"
+def diagnosis_text(summary: DiagnosisSummary, width: int, every_kept: bool = False) -> Text:
+    screen, healthy = _Screen(width), summary.verdict == "ok"
+    setup = f"{summary.precision} (target {summary.target}, overflow {summary.overflow})"
+    verdict = f"{summary.verdict}: {summary.model} in {setup}"
     screen.say(verdict, "bold green" if healthy else "bold red")
-    _outputs(screen, summary["outputs"], summary["min_snr_db"])
-    spread = [c for c in summary["causes"] if summary["spread"] and c["kind"] == "rounding"]
-    faults = summary["causes"][: len(summary["causes"]) - len(spread)]
+    _outputs(screen, summary.outputs, summary.min_snr_db)
+    faults = summary.main_causes
     for number, cause in enumerate(screen.first_of(faults, _MAX_CAUSES), 1):
         _cause(screen, number, cause)
-    if spread:
+    if spread := summary.causes[len(faults) :]:
         _spread(screen, spread, alone=not faults)
-    if summary["hazards"]:
-        _hazards(screen, summary["hazards"])
-    if summary["causes"]:
-        _keep_list(screen, summary, len(summary["keep_fp32"]) if every_kept else _MAX_KEPT)
-    if summary["fix"]:
-        _fix(screen, summary)
-    elif summary["causes"]:
+    if summary.hazards:
+        _hazards(screen, summary.hazards)
+    if summary.causes:
+        _keep_list(screen, summary, len(summary.keep_fp32) if every_kept else _MAX_KEPT)
+    if summary.fix:
+        _fix(screen, summary.fix, summary)
+    elif summary.causes:
         screen.say("")
         screen.say("With that, the outputs are:")
-        _outputs(screen, summary["outputs_after"], summary["min_snr_db"])
+        _outputs(screen, summary.outputs_after, summary.min_snr_db)
     screen.text.rstrip()
     return screen.text
 
 
-def _outputs(screen: _Screen, outputs: Sequence[Entry], min_snr: float) -> None:
-    worst_first = sorted(outputs, key=lambda output: decode_number(output["snr_db"]))
+def _outputs(screen: _Screen, outputs: Sequence[OutputError], min_snr: float) -> None:
+    worst_first = sorted(outputs, key=lambda output: output.snr_db)
     for output in screen.first_of(worst_first, _MAX_OUTPUTS):
-        screen.say(f"{output['name']}: {output_state(output, min_snr)}", indent=2)
+        screen.say(f"{output.name}: {output_state(output, min_snr)}", indent=2)
 
 
-def output_state(output: Entry, min_snr: float) -> str:
-    snr = decode_number(output["snr_db"])
-    if output["nan"] or output["inf"]:
-        return f"{output['nan']:,} NaN and {output['inf']:,} infinite values"
+def output_state(output: OutputError, min_snr: float) -> str:
+    snr = output.snr_db
+    if output.nan or output.inf:
+        return f"{output.nan:,} NaN and {output.inf:,} infinite values"
     if math.isinf(snr):
         return "the same as in float32" if snr > 0 else "nothing like the float32 result"
     limit = f" (under {min_snr:g})" if snr < min_snr else ""
-    return f"SNR {_db(snr)}{limit}, cosine {decode_number(output['cosine']):.6f}"
+    return f"SNR {_db(snr)}{limit}, cosine {output.cosine:.6f}"
 
 
-def _cause(screen: _Screen, number: int, cause: Entry) -> None:
+def _cause(screen: _Screen, number: int, cause: Cause) -> None:
     screen.say("")
-    screen.say(f"Cause {number}, {cause['kind'].replace('_', ' ')}:", "bold")
-    screen.say(f"{cause['layer']} ({cause['op']})", "bold", 2)
+    screen.say(f"Cause {number}, {kind_of(cause)}:", "bold")
+    screen.say(f"{cause.layer} ({cause.op})", "bold", 2)
     for sentence in cause_sentences(cause):
         screen.say(sentence, indent=2)
 
 
-def cause_sentences(cause: Entry) -> Iterator[str]:
-    yield cause["explanation"]
-    if count := len(cause["kept_with"]):
+def kind_of(cause: Cause) -> str:
+    return cause.kind.replace("_", " ")
+
+
+def cause_sentences(cause: Cause) -> Iterator[str]:
+    yield cause.explanation
+    if count := len(cause.kept_with):
         yield f"It takes {counted(count, 'layer')} beside it in float32 too."
-    if cause["snr_without_db"] is not None:
-        snr = decode_number(cause["snr_without_db"])
-        effect = f"fall to {_db(snr)}" if math.isfinite(snr) else "are ruined"
-        yield f"Proof: with all else mended but this layer, the outputs {effect}."
+    if (snr := cause.snr_without_db) is not None:
+        effect = f"fall to {_db(snr)}" if math.isfinite(snr) else "contain NaN or are unusable"
+        yield f"Proof: with all else fixed but this layer, the outputs {effect}."
 
 
-def _spread(screen: _Screen, causes: Sequence[Entry], alone: bool) -> None:
+def _spread(screen: _Screen, causes: Sequence[Cause], alone: bool) -> None:
     screen.say("")
     subject = "The loss" if alone else "The rest of the loss"
     screen.say(
         f"{subject} is spread over {counted(len(causes), 'layer')}, with no one to blame.", "bold"
     )
-    worst = sorted(causes, key=lambda cause: decode_number(cause["local_snr_db"]))[:_MAX_CAUSES]
-    rows = [[c["layer"], c["op"], _db(decode_number(c["local_snr_db"]))] for c in worst]
-    heading, lines = lay_out(_RANKING, rows, screen.width - 2)
+    worst = sorted(causes, key=lambda cause: cause.local_snr_db)[:_MAX_CAUSES]
+    rows = [[c.layer, c.op, _db(c.local_snr_db)] for c in worst]
+    header, lines = lay_out(_RANKING, rows, screen.width - 2)
     screen.say("Those that lose most, each alone on exact inputs:", indent=2)
-    screen.verbatim("\n".join([heading, *lines]), indent=2)
+    screen.verbatim("\n".join([header, *lines]), indent=2)
 
 
-def _hazards(screen: _Screen, hazards: Sequence[Entry]) -> None:
-    alike = defaultdict[tuple[str, str], list[Entry]](list)
+def _hazards(screen: _Screen, hazards: Sequence[Fault]) -> None:
+    alike = defaultdict[tuple[str, str], list[Fault]](list)
     for hazard in hazards:
-        alike[hazard["kind"], hazard["op"]].append(hazard)
+        alike[hazard.kind, hazard.op].append(hazard)
     screen.say("")
-    screen.say("Out of range, though on these inputs the outputs bear it:", "bold")
+    screen.say("Out of range, though on these inputs the outputs are not affected:", "bold")
     for first, *others in screen.first_of(list(alike.values()), _MAX_HAZARDS):
         more = f", and {len(others)} like it" if others else ""
-        screen.say(f"{first['layer']} ({first['op']}){more}. {first['explanation']}", indent=2)
+        screen.say(f"{first.layer} ({first.op}){more}. {first.explanation}", indent=2)
 
 
-def keep_heading(summary: Entry) -> str:
-    keep, experiments = summary["keep_fp32"], summary["experiments"]
-    proof = "none can be dropped" if summary["minimal"] else "the limit, so fewer may do"
+def keep_title(summary: DiagnosisSummary) -> str:
+    keep, experiments = summary.keep_fp32, summary.experiments
+    proof = "none can be dropped" if summary.minimal else "the limit, so fewer may do"
     tried = counted(experiments, "experiment")
     return f"Keep {counted(len(keep), 'layer')} in float32 ({tried}; {proof})"
 
 
-def _keep_list(screen: _Screen, summary: Entry, most: int) -> None:
+def keep_flags(summary: DiagnosisSummary) -> list[str]:
+    return [f"--keep-fp32 {shlex.quote(printable(name))}" for name in summary.keep_fp32]
+
+
+def _keep_list(screen: _Screen, summary: DiagnosisSummary, limit: int) -> None:
     screen.say("")
-    screen.say(f"{keep_heading(summary)}:", "bold")
-    for name in screen.first_of(summary["keep_fp32"], most):
-        screen.verbatim(f"--keep-fp32 {shlex.quote(printable(name))}", indent=2)
+    screen.say(f"{keep_title(summary)}:", "bold")
+    for flag in screen.first_of(keep_flags(summary), limit):
+        screen.verbatim(flag, indent=2)
 
 
-def _fix(screen: _Screen, summary: Entry) -> None:
-    fix = summary["fix"]
+def _fix(screen: _Screen, fix: FixedModel, summary: DiagnosisSummary) -> None:
     screen.say("")
     screen.say(
-        f"Wrote {fix['path']}, with {counted(len(fix['keep_fp32']), 'layer')} kept in float32. "
-        f"Loaded and run, it is {fix['verdict']}:",
-        "bold" if fix["verdict"] == "ok" else "bold red",
+        f"Wrote {fix.path}, with {counted(len(fix.keep_fp32), 'layer')} kept in float32. "
+        f"Loaded and run, it is {fix.verdict}:",
+        "bold" if fix.verdict == "ok" else "bold red",
     )
-    _outputs(screen, summary["outputs_after"], summary["min_snr_db"])
-    if fix["keep_fp32"] != summary["keep_fp32"]:
-        screen.say(f"No layers are fused in the file, so it keeps {listing(fix['keep_fp32'])}.")
+    _outputs(screen, summary.outputs_after, summary.min_snr_db)
+    if fix.keep_fp32 != summary.keep_fp32:
+        screen.say(f"No layers are fused in the file, so it keeps {listing(fix.keep_fp32)}.")
 
 
 def _db(snr: float) -> str:

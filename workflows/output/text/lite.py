@@ -14,7 +14,7 @@ NOTES = (
     "`export PADDLELITE_PRECISION_WRITE_TO_FILE=1`.",
 )
 _WIDTHS = (45, 70, 15, 15, 15, 15)
-_HEADINGS = (
+_TITLES = (
     "operator:(kernel_info)",
     "output_tensor_name:(tensor_info)",
     "dims",
@@ -27,12 +27,14 @@ _HEADINGS = (
 def lite_table(summary: Summary) -> str:
     banner = f"{'=' * 41} {TITLE} {'=' * 41}"
     rows = (_line(_cells(row)) for row in summary.tensors)
-    return "\n".join(["", "", banner, _line(_HEADINGS), *rows, "[note]", *NOTES, ""])
+    return "\n".join(["", "", banner, _line(_TITLES), *rows, "[note]", *NOTES, ""])
 
 
 def _cells(row: Row) -> list[str]:
-    figures = ("unused" if row.unused else f"{x:f}" for x in (row.mean, row.std, row.ave_grow_rate))
-    return [row.kernel, f"{row.alias or row.name}:{row.place}", dims(row.shape), *figures]
+    statistics = (
+        "unused" if x is None else f"{x:f}" for x in (row.mean, row.std, row.ave_grow_rate)
+    )
+    return [row.kernel, f"{row.alias or row.name}:{row.place}", dims(row.shape), *statistics]
 
 
 def _line(cells: Iterable[str]) -> str:

@@ -35,8 +35,8 @@ def _catalogue(result: OperatorList, width: int) -> list[str]:
     lines = []
     for (domain, runs_on), names in groups.items():
         listed = textwrap.wrap(printable(" ".join(names)), width - 2, break_long_words=False)
-        heading = printable(f"{domain}, {runs_on} ({len(names)})")
-        lines += [heading, *(f"  {line}" for line in listed), ""]
+        header = printable(f"{domain}, {runs_on} ({len(names)})")
+        lines += [header, *(f"  {line}" for line in listed), ""]
     return lines[:-1]
 
 
@@ -44,7 +44,7 @@ def _model_table(result: OperatorList, width: int) -> list[str]:
     rows = [
         (o.op, o.domain, str(o.layers), _runs_on(o), o.first_layer or "") for o in result.operators
     ]
-    heading, lines = lay_out(_COLUMNS, rows, width)
+    header, lines = lay_out(_COLUMNS, rows, width)
     if missing := [operator for operator in result.operators if not operator.supported]:
         verdict = (
             f"{counted(len(missing), 'operator')} cannot be run. "
@@ -54,4 +54,4 @@ def _model_table(result: OperatorList, width: int) -> list[str]:
         verdict = f"Every operator can be run. onnx.reference computes {counted(slow, 'layer')}."
     else:
         verdict = "Every operator runs on a kernel of tensortap's own."
-    return [heading, *lines, "", wrapped(verdict, width)]
+    return [header, *lines, "", wrapped(verdict, width)]

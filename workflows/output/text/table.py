@@ -2,8 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 from rich.text import Text
@@ -11,7 +10,8 @@ from rich.text import Text
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.profile.summary import Row, Summary
 from tensortap.pipeline.errors import dims
-from tensortap.workflows.output.text.columns import Column, lay_out
+from tensortap.pipeline.store.strict_json import to_json
+from tensortap.workflows.output.text.columns import Column, styled_table
 from tensortap.workflows.output.text.lite import NOTES, TITLE
 from tensortap.workflows.profile.overview import setup_line, size_line
 from tensortap.workflows.text import printable
@@ -31,22 +31,20 @@ _COLUMNS = (
 
 
 def summary_table(summary: Summary, width: int) -> Text:
-    rows = [_cells(row, aliased=width >= _ROOM_FOR_ALIASES) for row in summary.tensors]
-    heading, lines = lay_out(_COLUMNS, rows, width)
+    aliased = width >= _ROOM_FOR_ALIASES
+    rows = [(_cells(r, aliased), "red" if r.nan or r.inf else None) for r in summary.tensors]
     text = Text()
     text.append(f"{TITLE}\n", "bold")
     text.append(f"{wrapped(setup_line(summary), width)}\n\n")
-    text.append(f"{heading}\n", "bold")
-    for row, line in zip(summary.tensors, lines, strict=True):
-        text.append(f"{line}\n", "red" if row.nan or row.inf else None)
+    text.append(styled_table(_COLUMNS, rows, width))
     text.append("".join(f"\n{wrapped(line, width)}" for line in totals(summary)))
     text.append("".join(f"\n{wrapped(line, width)}" for line in ("", "[note]", *NOTES)), "dim")
     return text
 
 
-def tensor_details(row: Mapping[str, Any], values: Array | None, width: int) -> str:
+def tensor_details(row: object, values: Array | None, width: int) -> str:
     """Every key of a profile's or a batch's row, on a line of its own."""
-    entries = {key: value for key, value in row.items() if value is not None}
+    entries = {key: value for key, value in to_json(row).items() if value is not None}
     if "shape" in entries:
         entries["shape"] = open_dims(entries["shape"])
     indent = max(map(len, entries)) + 1
@@ -64,20 +62,20 @@ def wrapped(line: str, width: int) -> str:
     return textwrap.fill(printable(line), width, subsequent_indent="   ", break_on_hyphens=False)
 
 
-def figure(value: float) -> str:
+def six_decimals(value: float) -> str:
     """Six decimals, as on the device, until that would hide the value or outgrow the column."""
     plain = value == 0 or not math.isfinite(value) or 1e-4 <= abs(value) < 1e6
     return f"{value:f}" if plain else f"{value:.4e}"
 
 
 def _cells(row: Row, aliased: bool) -> list[str]:
-    figures = (
-        "unused" if row.unused else figure(x) for x in (row.mean, row.std, row.ave_grow_rate)
+    statistics = (
+        "unused" if x is None else six_decimals(x) for x in (row.mean, row.std, row.ave_grow_rate)
     )
     mark = "NaN" if row.nan else "Inf" if row.inf else ""
     at_limits = "" if row.at_limits is None else f"{row.at_limits:.2%}"
     names = [row.op, row.name, (aliased and row.alias) or ""]
-    return [*names, dims(row.shape), *figures, at_limits, mark and f"!{mark}"]
+    return [*names, dims(row.shape), *statistics, at_limits, mark and f"!{mark}"]
 
 
 def totals(summary: Summary) -> list[str]:

@@ -8,7 +8,7 @@ from tensortap.pipeline.analysis.transdata.summary import (
     ConversionRow,
     Culprit,
     TransDataSummary,
-    advice_on,
+    rows_in,
     time_of,
 )
 from tensortap.pipeline.errors import dims
@@ -50,21 +50,21 @@ def _lines(summary: TransDataSummary, width: int) -> Iterator[str]:
     yield "TransData Summary"
     yield (
         f"Total time of TransData task is {summary.transdata_us:f}(us), "
-        f"accounted for {summary.percent(summary.transdata_us):f}% of the total Tasks."
+        f"accounted for {summary.percent:f}% of the total Tasks."
     )
     if summary.time_source == "host":
         yield wrapped(HOST_TIMES, width)
     if not summary.count:
         yield "There are no conversions to remove."
         return
-    if not (categories := summary.categories):
+    if not summary.categories:
         yield wrapped(NO_FORMATS, width)
         return
-    if any(row.culprit and row.culprit.guessed for row in summary.conversions):
+    if summary.guessed:
         yield wrapped(GUESSES, width)
     yield "Identifications of TransData operators: Classification of transdata operators"
-    for category, rows in categories.items():
-        if rows:
+    for category in summary.categories:
+        if rows := rows_in(category, summary.conversions):
             yield from _category(summary, category, rows, width)
     if summary.ranking:
         yield from _ranking(summary, width)
@@ -73,7 +73,7 @@ def _lines(summary: TransDataSummary, width: int) -> Iterator[str]:
 def _category(
     summary: TransDataSummary, category: Category, rows: Sequence[ConversionRow], width: int
 ) -> Iterator[str]:
-    share = summary.percent(time_of(rows))
+    share = summary.categories[category].percent
     yield f"\nType of TransData[{category}] accounted for {share:f}% of the total time."
     together = len(summary.conversions) > _MAX_ROWS_APART
     groups = defaultdict[Hashable, list[ConversionRow]](list)
@@ -90,7 +90,7 @@ def _category(
         if details := ", ".join(_details(row, len(runs))):
             yield wrapped(f"   {details}", width)
     yield f"Recommendations of {category}"
-    for number, advice in enumerate(advice_on(category, rows), 1):
+    for number, advice in enumerate(summary.categories[category].advice, 1):
         yield wrapped(f"{number}. {advice}", width)
 
 
@@ -109,9 +109,8 @@ def _ranking(summary: TransDataSummary, width: int) -> Iterator[str]:
     yield "\nWorth removing, with the most that each would save:"
     for number, saving in enumerate(summary.ranking[:_MAX_RANKED], 1):
         conversions = counted(saving.count, "conversion")
-        share = summary.percent(saving.duration_us)
-        figures = f"{saving.duration_us:.1f} us ({share:.2f}%) in {conversions}"
-        yield wrapped(f"{number}. {figures}: {cause_words(saving.culprit)}", width)
+        saved = f"{saving.duration_us:.1f} us ({saving.percent:.2f}%) in {conversions}"
+        yield wrapped(f"{number}. {saved}: {cause_words(saving)}", width)
     if (hidden := len(summary.ranking) - _MAX_RANKED) > 0:
         yield f"--json lists {hidden} more."
 

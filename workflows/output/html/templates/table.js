@@ -6,7 +6,7 @@ for (const root of document.querySelectorAll(".table")) {
   const find = (selector) => root.querySelector(selector);
   const { cells, numbers, flagged } = JSON.parse(find("script").textContent);
   const [search, flaggedOnly] = root.querySelectorAll("input");
-  const [pane, body, headings] = [find(".rows"), find("tbody"), [...root.querySelectorAll("th")]];
+  const [pane, body, headers] = [find(".rows"), find("tbody"), [...root.querySelectorAll("th")]];
   const marked = new Set(flagged);
   const texts = cells.map((row) => row.join("\n").toLowerCase());
   const inOrder = [...cells.keys()];
@@ -18,7 +18,7 @@ for (const root of document.querySelectorAll(".table")) {
       const row = body.insertRow();
       row.classList.toggle("flagged", marked.has(at));
       cells[at].forEach((textContent, column) =>
-        Object.assign(row.insertCell(), { textContent, className: headings[column].className }));
+        Object.assign(row.insertCell(), { textContent, className: headers[column].className }));
     }
   };
 
@@ -42,10 +42,10 @@ for (const root of document.querySelectorAll(".table")) {
     return (a, b) => isNaN(keys[a]) - isNaN(keys[b]) || sign * ((keys[a] > keys[b]) - (keys[a] < keys[b]));
   };
 
-  headings.forEach((heading, column) => heading.addEventListener("click", () => {
-    const ascending = heading.getAttribute("aria-sort") !== "ascending";
-    headings.forEach((other) => other.removeAttribute("aria-sort"));
-    heading.setAttribute("aria-sort", ascending ? "ascending" : "descending");
+  headers.forEach((header, column) => header.addEventListener("click", () => {
+    const ascending = header.getAttribute("aria-sort") !== "ascending";
+    headers.forEach((other) => other.removeAttribute("aria-sort"));
+    header.setAttribute("aria-sort", ascending ? "ascending" : "descending");
     sorted = [...inOrder].sort(comparer(column, ascending ? 1 : -1));
     refresh();
   }));
