@@ -53,3 +53,7 @@ _general, tenths, six_places, whole = map(_formatter, (",.5g", "z,.1f", ".6f", "
 
 def five_digits(value: float) -> str:
     return whole(value) if 1e4 <= abs(value) < 1e7 else _general(value)
+
+
+def decibels(snr: float) -> str:
+    return f"{tenths(snr)} dB"

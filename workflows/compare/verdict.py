@@ -67,7 +67,7 @@ def _lasting(informative: Sequence[Measurement], stretches: Sequence[range]) -> 
         rows = informative[stretch.start : stretch.stop]
         recovery = (len(informative) if start is None else start) - stretch.stop
         needed = max(len(rows), _MIN_RECOVERY if start is None else 1)
-        # A branch lies idle while others run, and then spoils the layer that joins them.
+        # A branch lies idle while others run, and then disturbs the layer that joins them.
         joins = any(_feeds(found, onset) for onset in onsets[-_JOINS_OPEN:] for found in rows)
         if recovery < needed or joins or any(map(_is_output, rows)):
             start = stretch.start

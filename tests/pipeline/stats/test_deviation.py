@@ -34,7 +34,7 @@ def test_any_split_matches_numpy(cuts, scale, masked):
 
 
 @pytest.mark.parametrize(
-    ("reference", "other", "figures"),
+    ("reference", "other", "expected"),
     [
         ([], [], (INF, 1, 0)),
         ([0, 0], [0, 0], (INF, 1, 0)),
@@ -47,9 +47,9 @@ def test_any_split_matches_numpy(cuts, scale, masked):
         ([1, INF], [1, 2], (-INF, NAN, INF)),
     ],
 )
-def test_edges(reference, other, figures):
+def test_edges(reference, other, expected):
     found = Deviation.of(np.float32(reference), np.float16(other))
-    assert (found.snr_db, found.cosine, found.max_abs_error) == pytest.approx(figures, nan_ok=True)
+    assert (found.snr_db, found.cosine, found.max_abs_error) == pytest.approx(expected, nan_ok=True)
 
 
 def test_non_finite_values_are_counted_by_kind():

@@ -1,4 +1,4 @@
-"""`batch` on threads: its figures, its worst samples, and resuming."""
+"""`batch` on threads: its statistics, its worst samples, and resuming."""
 
 import json
 import shlex
@@ -32,7 +32,7 @@ def joined(samples, name):
     return np.concatenate([tensors[name].ravel() for tensors in samples])
 
 
-def test_merged_figures_are_those_of_all_samples_end_to_end(job, tmp_path):
+def test_merged_statistics_are_those_of_all_samples_end_to_end(job, tmp_path):
     summary = tensortap.batch(*job, output=tmp_path / "run").to_dict()
     expected = [runtime_tensors(job[0], {"x": sample(n)}) for n in range(SAMPLES)]
     assert (summary["samples"], summary["computed"], summary["failed"]) == (SAMPLES, SAMPLES, [])

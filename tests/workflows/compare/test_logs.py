@@ -89,7 +89,7 @@ FORMS = {
     "blank lines": lambda rows: [f"{line}\n" for line in table_lines(rows)],
     "colours": lambda rows: [f"\x1b[32m{line}\x1b[0m" for line in table_lines(rows)],
     "other messages": lambda rows: [f"{line}\nD/View: a:b {{1}}" for line in table_lines(rows)],
-    "no heading": lambda rows: table_lines(rows)[2:],
+    "no header": lambda rows: table_lines(rows)[2:],
     "two tables": lambda rows: (table_lines(rows) + FOOTER) * 2,
 }
 
@@ -183,7 +183,7 @@ def test_the_table_of_the_same_model_is_chosen_and_another_can_be(cli, example):
     cli("compare", example.store, "log#4").assert_refused("from 1 to 3")
 
 
-def test_a_figure_with_a_decimal_comma_is_refused(cli):
+def test_a_number_with_a_decimal_comma_is_refused(cli):
     write_log(Path("log"), [BANNER, ROW.format("y", "1,5 2,5 3,5")])
     cli("compare", "log", "log").assert_refused("line 2", "'1,5'")
 
@@ -244,12 +244,25 @@ def test_a_damaged_dump_is_refused(cli, small, damage):
 def test_fuzzed_text_gives_a_result_or_a_message(small, tmp_path, name):
     file = write_dump_folder(tmp_path / "dumps", small) / name
     clean, chance, outcomes = file.read_bytes(), random.Random(0), set()
-    pieces = [b"", b"\n", b" ", b"{", b"}", b",", b"-", b"9" * 30, b"nan", b"e999", b"\xff", b"[0]"]
+    fragments = [
+        b"",
+        b"\n",
+        b" ",
+        b"{",
+        b"}",
+        b",",
+        b"-",
+        b"9" * 30,
+        b"nan",
+        b"e999",
+        b"\xff",
+        b"[0]",
+    ]
     for _ in range(60):
         text = bytearray(clean)
         for _ in range(chance.randint(1, 4)):
             at = chance.randrange(len(text))
-            text[at : at + chance.randint(0, 3)] = chance.choice(pieces)
+            text[at : at + chance.randint(0, 3)] = chance.choice(fragments)
         file.write_bytes(text)
         try:
             outcomes.add(compare(tmp_path / "run.zarr", file.parent).verdict)

@@ -127,11 +127,11 @@ def test_a_sample_alone_and_inside_a_batch(cli, tmp_path, axis, first):
     profiler, batch = Profiler(saved(build(nodes, {"x": ["n", 8]}), tmp_path)), normal(4, 8)
     profiler.run({"x": batch[2:3]}, output="alone", dump=True)
     profiler.run({"x": batch}, output="batch", dump=True)
-    profiler.run({"x": batch}, output="figures")
+    profiler.run({"x": batch}, output="undumped")
     for sides in (("alone", "batch"), ("batch", "alone")):
         result = cli("compare", *sides, "--json").json
         assert (result["sample"], result["first_divergence"]) == (2, first)
-    cli("compare", "alone", "figures").assert_refused("Dump their values")
+    cli("compare", "alone", "undumped").assert_refused("Dump their values")
 
 
 def test_a_dump_may_be_named_after_aliases(cli, tmp_path):

@@ -175,7 +175,7 @@ def test_near_ties_change_what_top_k_picks(diagnosed):
     assert found["keep_fp32"] == ["scores", "top"]
 
 
-def test_rounding_that_stops_the_model_or_changes_a_shape_is_a_finding(diagnosed):
+def test_rounding_that_stops_the_model_or_changes_a_shape_is_diagnosed(diagnosed):
     nodes = [named("Cast", "x", "index", to=7), named("Gather", "table index", "y")]
     found = diagnosed(nodes, {"x": np.float32([2051])}, {"table": normal(2052)})
     assert (found["verdict"], found["keep_fp32"]) == ("degraded", ["index"])

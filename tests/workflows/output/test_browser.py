@@ -42,9 +42,9 @@ def visit(tab, path):
     assert tab.value("problems") == []
 
 
-def column(tab, heading):
-    headings = tab.value("[...table().querySelectorAll('th')].map(th => th.textContent)")
-    cell = f"row.cells[{headings.index(heading)}].textContent"
+def column(tab, title):
+    titles = tab.value("[...table().querySelectorAll('th')].map(th => th.textContent)")
+    cell = f"row.cells[{titles.index(title)}].textContent"
     return tab.value(f"[...table().querySelector('tbody').rows].map(row => {cell})")
 
 
@@ -53,8 +53,8 @@ def type_filter(tab, text):
     tab.call("Input.insertText", text=text)
 
 
-def sort_by(tab, heading):
-    tab.value(f"[...table().querySelectorAll('th')].find(h => h.innerText == '{heading}').click()")
+def sort_by(tab, title):
+    tab.value(f"[...table().querySelectorAll('th')].find(h => h.innerText == '{title}').click()")
 
 
 def tooltips(tab):
@@ -72,7 +72,7 @@ def tooltips(tab):
     [("profile", 4), ("diagnosis", 2), ("batch", 2), ("jobs", 3), ("transdata", 1), ("compare", 1)],
 )
 def test_a_report_works_offline_and_shows_names_as_text(kind, plots, stores, tab, cli, tmp_path):
-    path, heading = tmp_path / "page.html", "Conversion" if kind == "transdata" else "Tensor"
+    path, title = tmp_path / "page.html", "Conversion" if kind == "transdata" else "Tensor"
     if kind == "compare":
         assert cli("compare", stores / "reference", stores / "profile", "--html", path).code == 1
     else:
@@ -80,14 +80,14 @@ def test_a_report_works_offline_and_shows_names_as_text(kind, plots, stores, tab
     visit(tab, path)
     assert tab.value("navigator.onLine") is False
     assert tab.value("document.querySelectorAll('.plot .bk-Figure').length") == plots
-    assert {IMAGE, SHOWN_MATH} < set(column(tab, heading))
+    assert {IMAGE, SHOWN_MATH} < set(column(tab, title))
     assert SCRIPT in tab.value("table().innerText")
 
     unseen = {IMAGE, SHOWN_MATH}
     eventually(lambda: unseen.difference_update(tooltips(tab)) or not unseen, seconds=30)
 
     type_filter(tab, "ONERROR <img")
-    assert column(tab, heading) == [IMAGE]
+    assert column(tab, title) == [IMAGE]
     assert tab.value("everything().filter(e => e.matches('img')).length") == 0
     assert tab.value("performance.getEntriesByType('resource').length") == 0
     assert tab.value("problems") == []

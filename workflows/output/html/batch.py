@@ -25,7 +25,7 @@ from tensortap.workflows.output.html.table import (
 )
 from tensortap.workflows.output.text.batch import sample_verdict, setup_line, times, totals
 from tensortap.workflows.profile.overview import Headline, Tone, format_of
-from tensortap.workflows.text import counted, short_name, tenths, whole
+from tensortap.workflows.text import counted, decibels, short_name, whole
 
 _DEGRADED_DB = 20  # as `diagnose` judges by default
 _HEADROOM, _OUTPUT_SNR = Field("Headroom", "headroom", times), SNR._replace(key="output_snr_db")
@@ -49,7 +49,7 @@ def batch_page(summary: JobSummary | JobsSummary) -> Page:
     if headroom := times(summary.headroom):
         key_numbers["Least headroom"] = headroom
     if summary.output_snr_db is not None:
-        key_numbers["Worst output"] = f"{tenths(summary.output_snr_db)} dB"
+        key_numbers["Worst output"] = decibels(summary.output_snr_db)
     setup = setup_line(summary)
     _, *notes = totals(summary)
     return Page("Batch", setup, _headline(summary), key_numbers, list(_sections(summary)), notes)
@@ -108,7 +108,7 @@ def _headline(summary: JobSummary) -> Headline:
     if summary.headroom < 1:
         return Headline("bad", f"{finite}, but {summary.tightest} overflows{ending}")
     if (snr := summary.output_snr_db) is not None and snr < _DEGRADED_DB:
-        return Headline("warn", f"{finite}, but an output falls to {tenths(snr)} dB{ending}")
+        return Headline("warn", f"{finite}, but an output falls to {decibels(snr)}{ending}")
     return Headline("good" if ending == "." else "warn", f"{finite}{ending}")
 
 

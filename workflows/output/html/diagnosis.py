@@ -29,7 +29,7 @@ from tensortap.workflows.output.text.diagnosis import (
     output_state,
 )
 from tensortap.workflows.profile.overview import Headline, Tone, format_of
-from tensortap.workflows.text import counted, short_name, tenths, whole
+from tensortap.workflows.text import counted, decibels, short_name, whole
 
 _FIELDS = (STEP, NAME, OP, PEAK, SNR, LOCAL_SNR, *ERRORS, FLAG)
 _OUTPUTS = (Field("Output", "name"), Field("As it is", "before"), Field("Fixed", "after"))
@@ -60,7 +60,7 @@ def diagnosis_entries(summary: DiagnosisSummary) -> list[Entry]:
 
 
 def _worst(outputs: Sequence[OutputError]) -> str:
-    return f"{tenths(min(output.snr_db for output in outputs))} dB"
+    return decibels(min(output.snr_db for output in outputs))
 
 
 def _headline(summary: DiagnosisSummary) -> Headline:

@@ -1,7 +1,5 @@
 """Renders a page. The templates escape all text."""
 
-import functools
-
 import jinja2
 from bokeh.embed import components
 from bokeh.resources import Resources
@@ -15,20 +13,16 @@ def page_html(page: Page) -> str:
     plots = [plot for section in page.sections for plot in section.plots]
     script, places = components(plots) if plots else ("", [])
     library = Resources(mode="inline", components=["bokeh"], log_level="warn")
-    return _template("page.html").render(
-        page=page,
-        places={plot.id: Markup(place) for plot, place in zip(plots, places, strict=True)},
-        scripts=Markup(library.render_js() + script if plots else ""),
-    )
-
-
-@functools.cache
-def _template(name: str) -> jinja2.Template:
-    return jinja2.Environment(
+    templates = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-    ).get_template(name)
+    )
+    return templates.get_template("page.html").render(
+        page=page,
+        places={plot.id: Markup(place) for plot, place in zip(plots, places, strict=True)},
+        scripts=Markup(library.render_js() + script if plots else ""),
+    )

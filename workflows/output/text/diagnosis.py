@@ -18,7 +18,7 @@ from tensortap.pipeline.analysis.diagnosis.summary import (
 )
 from tensortap.pipeline.errors import listing
 from tensortap.workflows.output.text.columns import Column, lay_out
-from tensortap.workflows.text import counted, printable
+from tensortap.workflows.text import counted, decibels, printable
 
 T = TypeVar("T")
 
@@ -88,7 +88,7 @@ def output_state(output: OutputError, min_snr: float) -> str:
     if math.isinf(snr):
         return "the same as in float32" if snr > 0 else "nothing like the float32 result"
     limit = f" (under {min_snr:g})" if snr < min_snr else ""
-    return f"SNR {_db(snr)}{limit}, cosine {output.cosine:.6f}"
+    return f"SNR {decibels(snr)}{limit}, cosine {output.cosine:.6f}"
 
 
 def _cause(screen: _Screen, number: int, cause: Cause) -> None:
@@ -108,7 +108,7 @@ def cause_sentences(cause: Cause) -> Iterator[str]:
     if count := len(cause.kept_with):
         yield f"It takes {counted(count, 'layer')} beside it in float32 too."
     if (snr := cause.snr_without_db) is not None:
-        effect = f"fall to {_db(snr)}" if math.isfinite(snr) else "contain NaN or are unusable"
+        effect = f"fall to {decibels(snr)}" if math.isfinite(snr) else "contain NaN or are unusable"
         yield f"Proof: with all else fixed but this layer, the outputs {effect}."
 
 
@@ -119,7 +119,7 @@ def _spread(screen: _Screen, causes: Sequence[Cause], alone: bool) -> None:
         f"{subject} is spread over {counted(len(causes), 'layer')}, with no one to blame.", "bold"
     )
     worst = sorted(causes, key=lambda cause: cause.local_snr_db)[:_MAX_CAUSES]
-    rows = [[c.layer, c.op, _db(c.local_snr_db)] for c in worst]
+    rows = [[c.layer, c.op, decibels(c.local_snr_db)] for c in worst]
     header, lines = lay_out(_RANKING, rows, screen.width - 2)
     screen.say("Those that lose most, each alone on exact inputs:", indent=2)
     screen.verbatim("\n".join([header, *lines]), indent=2)
@@ -164,7 +164,3 @@ def _fix(screen: _Screen, fix: FixedModel, summary: DiagnosisSummary) -> None:
     _outputs(screen, summary.outputs_after, summary.min_snr_db)
     if fix.keep_fp32 != summary.keep_fp32:
         screen.say(f"No layers are fused in the file, so it keeps {listing(fix.keep_fp32)}.")
-
-
-def _db(snr: float) -> str:
-    return f"{round(snr, 1) + 0.0:.1f} dB"
