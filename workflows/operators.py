@@ -11,12 +11,14 @@ import onnx
 from tensortap.ops.kernels.registry import KERNELS
 from tensortap.pipeline.dispatch.binding import bind
 from tensortap.pipeline.dispatch.fallback import reference_runs
-from tensortap.pipeline.dispatch.plugins import load_installed_plugins
+from tensortap.pipeline.dispatch.plugins import load_installed_plugins, load_plugin
 from tensortap.pipeline.frontends.load import load_model
 from tensortap.pipeline.frontends.paddle.builder import TRANSLATIONS
 from tensortap.pipeline.ir import flow
 from tensortap.pipeline.ir.graph import Graph, Node
 from tensortap.pipeline.ir.onnx_nodes import schema_of
+from tensortap.workflows.options.declaration import takes
+from tensortap.workflows.options.groups import Plugins
 
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 _ONNX, _PADDLE = "ai.onnx", "paddle"
@@ -51,8 +53,11 @@ class OperatorList:
         return {"model": self.model, "supported": self.supported, "operators": operators}
 
 
-def list_ops(model: str | os.PathLike[str] | None = None) -> OperatorList:
+@takes(Plugins)
+def list_ops(model: str | os.PathLike[str] | None = None, **keywords: Any) -> OperatorList:
     """Every operator that can be run or, given a model, each one that it uses. Nothing is run."""
+    for plugin in Plugins.of(keywords).plugins:
+        load_plugin(plugin)
     load_installed_plugins()
     name = None if model is None else os.fspath(model)
     found = _all_operators() if name is None else _operators_in(load_model(name))

@@ -1,66 +1,46 @@
-"""Turns the options that say where a job runs into an executor."""
+"""Turns the options that say where a job runs into an executor, which the caller closes."""
 
-import os
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 from tensortap.pipeline.engine.executors import Executor, Threads
-from tensortap.pipeline.errors import UserError
-from tensortap.workflows.preload import warm_workers
+from tensortap.workflows.options.groups import Placement
+from tensortap.workflows.preload import trials_to_warm
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from tensortap.pipeline.engine.cluster import Cluster
 
 
-def check_counts(**counts: int | None) -> None:
-    for name, count in counts.items():
-        if count is not None and count < 1:
-            raise UserError(f"--{name} must be at least 1, not {count}.")
+def open_executor(placement: Placement) -> Executor:
+    if placement.existing or placement.workers or placement.shows_dashboard:
+        return open_cluster(placement)
+    for trial in trials_to_warm(placement.preload):
+        trial.run()
+    return Threads(placement.threads)
 
 
-def open_executor(
-    threads: int | None = None,
-    workers: int | None = None,
-    scheduler: str | None = None,
-    client: "Client | None" = None,
-    dashboard: bool | str = False,
-    preload: str | os.PathLike[str] | None = None,
-) -> Executor:
-    """The caller closes it. A `client` of the user's stays open.
+def open_cluster(placement: Placement) -> "Cluster":
+    """A client of the user's stays open when this is closed."""
+    # `distributed` takes most of a second to import.
+    from tensortap.pipeline.engine.cluster import Cluster
+    from tensortap.pipeline.engine.connections import cluster_at, local_cluster
+    from tensortap.pipeline.engine.warming import Warming
 
-    `dashboard` may be the address for a local cluster's dashboard to listen on.
-    """
-    check_counts(threads=threads, workers=workers)
-    existing = scheduler is not None or client is not None
-    if existing and (workers or threads or (scheduler is not None and client is not None)):
-        raise UserError(
-            "An existing cluster has its own workers and threads. "
-            "Give --scheduler (or a client) alone, without --workers or --threads."
-        )
-    if existing and isinstance(dashboard, str):
-        raise UserError("An existing cluster has its own dashboard. Leave out --dashboard-address.")
-    executor: Executor
-    cluster = None
-    if existing or workers or dashboard:
-        # `distributed` takes most of a second to import.
-        from tensortap.pipeline.engine.cluster import Cluster
-        from tensortap.pipeline.engine.connections import cluster_at, local_cluster
-
-        if client is not None:
-            executor = cluster = Cluster(client)
-        elif scheduler is not None:
-            executor = cluster = cluster_at(scheduler)
-        else:
-            executor = cluster = local_cluster(workers, threads, dashboard)
+    trials = trials_to_warm(placement.preload)
+    if placement.client is not None:
+        cluster = Cluster(placement.client)
+    elif placement.scheduler is not None:
+        cluster = cluster_at(placement.scheduler)
     else:
-        executor = Threads(threads)
-    try:
-        if cluster and existing:
+        dashboard = placement.dashboard_address or placement.dashboard
+        cluster = local_cluster(placement.workers, placement.threads, dashboard)
+    with ExitStack() as on_failure:
+        on_failure.callback(cluster.close)
+        if placement.existing:
             cluster.check_versions()
-        if cluster and dashboard:
+        if placement.shows_dashboard:
             cluster.announce()
-        if preload is not None:
-            warm_workers(preload, executor)
-    except BaseException:
-        executor.close()
-        raise
-    return executor
+        if trials:
+            cluster.client.register_plugin(Warming(trials))  # it reaches workers that join later
+        on_failure.pop_all()
+    return cluster

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from tensortap.ops.tensors import TensorType
 from tensortap.ops.vision.operators import VISION_OPS
-from tensortap.pipeline.engine.executors import Executor, Threads
 from tensortap.pipeline.engine.trials import Trial
 from tensortap.pipeline.errors import did_you_mean
 from tensortap.workflows.formats.preload import parse_entry, read_operations
@@ -62,22 +61,15 @@ def preload(file: str | os.PathLike[str]) -> Preloaded:
     return Preloaded(timings, skipped)
 
 
-def warm_workers(file: str | os.PathLike[str], executor: Executor) -> None:
-    """Run each entry once, in every process that the executor has or later gains."""
+def trials_to_warm(file: str | None) -> list[Trial]:
+    """What every process of a job runs once, before its first task."""
+    if file is None:
+        return []
     trials, skipped = _read_trials(Path(file))
     for op, reason in skipped:
         _log.warning(f"{op} in {file} is skipped. {reason}")
-    if isinstance(executor, Threads):
-        for trial in trials:
-            trial.run()
-    else:
-        # `distributed` takes most of a second to import.
-        from tensortap.pipeline.engine.cluster import Cluster
-        from tensortap.pipeline.engine.warming import Warming
-
-        assert isinstance(executor, Cluster), "there is no third kind of executor"
-        executor.client.register_plugin(Warming(trials))
     _log.info(f"Entries preloaded from {file}: {len(trials)}.")
+    return trials
 
 
 def _read_trials(path: Path) -> tuple[list[Trial], list[Skipped]]:

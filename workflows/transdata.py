@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.transdata.profiled import Predictions, summarise_profile
@@ -14,20 +14,24 @@ from tensortap.pipeline.analysis.transdata.summary import (
     added,
 )
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.frontends.load import is_model_address
 from tensortap.pipeline.planner.stages import Parallelism
+from tensortap.pipeline.store.locations import is_url, located
 from tensortap.pipeline.store.reader import (
     FORMAT_VERSION,
     is_store,
     read_kind,
     read_summary,
-    store_location,
 )
 from tensortap.pipeline.store.strict_json import from_json, to_json
 from tensortap.pipeline.store.writer import check_writable, write_summary
 from tensortap.workflows.formats.msprof.folder import find_exports
 from tensortap.workflows.formats.msprof.load import read_profile
-from tensortap.workflows.inputs.given import ImageOptions, Inputs, given_arrays
+from tensortap.workflows.inputs.given import given_arrays
 from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.options.declaration import takes
+from tensortap.workflows.options.groups import Emulation, Inputs, Output, Placement, Splitting
+from tensortap.workflows.options.paths import Place
 from tensortap.workflows.profile.profiler import Profiler
 
 _log = logging.getLogger(__name__)
@@ -51,68 +55,56 @@ class TransData:
         return f"<TransData: {summary.count} conversions, {summary.percent:.2f}% of the time>"
 
 
-def transdata(
-    source: str | os.PathLike[str],
-    *,
-    model: str | os.PathLike[str] | None = None,
-    target: str | None = None,
-    precision: str | None = None,
-    inputs: Inputs = None,
-    sample: str | os.PathLike[str] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    fill: str = "ones",
-    seed: int = 0,
-    output: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    **images: Unpack[ImageOptions],
-) -> TransData:
+# Without --blocks, as a block of channels would be padded on its own.
+@takes(Inputs, Emulation, Splitting, Placement, Output, without=["blocks"], target=None)
+def transdata(source: Place, *, model: Place | None = None, **keywords: Any) -> TransData:
     """Summarise an msprof export, a stored run or a model.
 
-    `model` joins an export's times to the causes in that model's graph. `target`, `precision`
-    and the options for inputs describe the model, whichever way it is given.
+    `model` joins an export's times to the causes in that model's graph. The options for inputs
+    and emulation describe the model, whichever way it is given; the default target is ascend310.
     """
+    inputs, placement, out = Inputs.of(keywords), Placement.of(keywords), Output.of(keywords)
+    emulation = Emulation.of(keywords | {"target": keywords.get("target") or _DEFAULT_TARGET})
+    running = placement.changed() | Splitting.of(keywords).changed()
     name = os.fspath(source)
-    location = None if output is None else store_location(output)
+    location = None if out.output is None else located(out.output)
     if location:
-        check_writable(location, overwrite)
+        check_writable(location, out.overwrite)
     is_model = _names_a_model(name)
-    is_run = not is_model and ("://" in name or is_store(store_location(name)))
+    is_run = not is_model and (is_url(name) or is_store(located(name)))
     if model is not None and (is_model or is_run):
         raise UserError(f"--model goes with a device's profile, and {name} is none. Leave it out.")
-    described = (target, precision, inputs, sample, shapes, fill != "ones", seed, *images.values())
-    if model is None and not is_model and any(described):
+    emulated = emulation.changed().keys() - {"target", "plugins"}
+    if model is None and not is_model and (keywords.get("target") or emulated or inputs.changed()):
         raise UserError(
-            f"--target, --precision and the flags for inputs describe a model, and {name} is none. "
-            "Leave them out, or add --model."
+            f"--target and the other flags for emulation and inputs describe a model, and {name} "
+            "is none. Leave them out, or add --model."
         )
-    target = target or _DEFAULT_TARGET
-
-    def feeds_of(loaded: Model) -> dict[str, Array]:
-        return loaded.feeds(given_arrays(loaded.graph, inputs, sample, images), shapes, fill, seed)
-
+    if running and not is_model:
+        raise UserError(f"Nothing is run for {name}. Leave out the flags that say where it runs.")
     if is_run:
         result = open_transdata(name)
     elif is_model:
-        # One block for each layer, as a block of channels would be padded on its own.
-        with Profiler(name, target=target, precision=precision, threads=1) as profiler:
-            result = TransData(_of_model(profiler, feeds_of(profiler._model)))
+        whole_layers = {"blocks": 1} if placement.changed() else {"threads": 1}
+        with Profiler(name, **vars(emulation), **running, **whole_layers) as profiler:
+            result = TransData(_of_model(profiler, _feeds(profiler._model, inputs)))
     else:
         predictions = None
         if model is not None:
-            loaded = Model(model, target)
-            stored = loaded.numerics(precision, "inf")
-            plan = loaded.plan(feeds_of(loaded), Parallelism(1, None), stored)
+            loaded = Model.load(model, emulation)
+            stored = loaded.numerics(emulation)
+            plan = loaded.plan(_feeds(loaded, inputs), Parallelism(1, None), stored)
             predictions = Predictions(plan, stored)
         result = TransData(_of_profile(Path(name).expanduser(), predictions))
     if location:
-        write_summary(location, "transdata", result.to_dict(), overwrite)
+        write_summary(location, "transdata", result.to_dict(), out.overwrite)
         _log.info(f"The summary is stored in {location}")
     return result
 
 
 def open_transdata(store: str | os.PathLike[str]) -> TransData:
     """The summary that `transdata -o` stored, or the one inside a stored profile or batch."""
-    location = store_location(store)
+    location = located(store)
     try:
         if (kind := read_kind(location)) == "transdata":
             return TransData(from_json(TransDataSummary, read_summary(location, "transdata")))
@@ -129,12 +121,16 @@ def open_transdata(store: str | os.PathLike[str]) -> TransData:
 
 def _names_a_model(name: str) -> bool:
     path = Path(name).expanduser()
-    if name.startswith(("example:", "hf://")):
+    if is_model_address(name):
         return True
     if path.is_dir():
         holds_one = any(any(path.glob(pattern)) for pattern in _MODELS_IN_A_FOLDER)
         return holds_one and not find_exports(path)
     return path.suffix.lower() in _MODEL_SUFFIXES or path.name == "__model__"
+
+
+def _feeds(model: Model, inputs: Inputs) -> dict[str, Array]:
+    return model.feeds(given_arrays(model.graph, inputs), inputs)
 
 
 def _of_model(profiler: Profiler, feeds: Mapping[str, Array]) -> TransDataSummary:

@@ -9,12 +9,18 @@ from tensortap.pipeline.frontends.onnx.load import from_proto, load_onnx
 from tensortap.pipeline.frontends.paddle.files import find_program
 from tensortap.pipeline.ir.graph import Graph
 
+_EXAMPLE_PREFIX = "example:"
 _WHAT_TO_GIVE = "Give the path of an .onnx file, or of a Paddle model's file or folder."
 
 
+def is_model_address(model: str) -> bool:
+    """Whether it names a model that is no local file."""
+    return model.startswith((_EXAMPLE_PREFIX, HUB_PREFIX))
+
+
 def load_model(model: str) -> Graph:
-    if model.startswith("example:"):
-        name = model.removeprefix("example:")
+    if model.startswith(_EXAMPLE_PREFIX):
+        name = model.removeprefix(_EXAMPLE_PREFIX)
         if name not in EXAMPLES:
             raise UserError(f"There is no example {name!r}. The examples are {listing(EXAMPLES)}.")
         return from_proto(EXAMPLES[name]())

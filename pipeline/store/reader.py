@@ -1,14 +1,13 @@
 """The run store's format, and reading it: plain Zarr v3. See docs/store.md."""
 
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
 from tensortap.ops.tensors import Shape
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.store.locations import exists, located, reaching, read_bytes, zarr_store
+from tensortap.pipeline.store.locations import exists, reaching, read_bytes, zarr_store
 from tensortap.pipeline.store.zarr_writer import METADATA
 
 if TYPE_CHECKING:
@@ -20,11 +19,6 @@ FORMAT_VERSION = 1
 _COMMANDS = {"diagnosis": "diagnose"}  # where a kind is not named as the command that makes it
 MARK = "tensortap"  # the attribute in which a store describes itself
 TENSORS, SHARDS, JOBS = "tensors", "shards", "jobs"
-
-
-def store_location(place: str | os.PathLike[str]) -> str:
-    """A form of `place` that means the same on a worker with another working folder."""
-    return located(place)
 
 
 def is_store(location: str) -> bool:

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from tensortap import UserError
-from tensortap.pipeline.engine.executors import Threads
 from tensortap.pipeline.engine.trials import Trial
+from tensortap.workflows.options.groups import Placement
 from tensortap.workflows.placement import open_executor
-from tensortap.workflows.preload import preload, warm_workers
+from tensortap.workflows.preload import preload
 from tests.support.mutations import mutations
 from tests.support.outside import data_file
 
@@ -169,7 +169,7 @@ def test_damaged_files_give_a_result_or_a_refusal(cli):
 def test_threads_warm_this_process(cli, monkeypatch, caplog):
     ran = []
     monkeypatch.setattr(Trial, "run", lambda trial: ran.append(trial.op))
-    warm_workers(written(**GOOD, Sum=[]), Threads())
+    open_executor(Placement(preload=written(**GOOD, Sum=[]))).close()
     assert ran == ["Rotate", "Sort"]
     assert "Sum in ops.json is skipped" in caplog.text
 
@@ -180,10 +180,10 @@ def test_every_worker_is_warmed_late_joiners_too(cli):
 
         return len(tiles._transpose_planes.signatures)
 
-    with closing(open_executor(threads=1, workers=1)) as executor:
+    with closing(open_executor(Placement(threads=1, workers=1))) as executor:
         client = executor.client
         assert list(client.run(compiled_loops).values()) == [0]
-        warm_workers(written(**GOOD), executor)
+        open_executor(Placement(client=client, preload=written(**GOOD))).close()
         assert list(client.run(compiled_loops).values()) == [1]
         client.cluster.scale(2)
         client.wait_for_workers(2, timeout=120)

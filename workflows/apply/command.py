@@ -4,20 +4,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensortap.ops.tensors import TensorType
 from tensortap.ops.vision.operators import VISION_OPS
 from tensortap.pipeline.engine.streaming import Operation, stream
 from tensortap.pipeline.engine.trials import described
 from tensortap.pipeline.errors import UserError, did_you_mean
+from tensortap.pipeline.store.locations import is_url
 from tensortap.workflows.apply.destinations import check_destination, destination
 from tensortap.workflows.inputs.operands import Operand, open_operand
-from tensortap.workflows.options import Place, checked_blocks, several
+from tensortap.workflows.options.declaration import takes
+from tensortap.workflows.options.groups import Output, Placement, Splitting
+from tensortap.workflows.options.paths import Place, several
 from tensortap.workflows.placement import open_executor
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,21 +39,17 @@ class Applied:
         return f"<Applied {self._op}: {described([self._type] * len(self._paths))}>"
 
 
+@takes(Splitting, Placement, Output, without=["memory_limit"])
 def apply(
     op: str,
     inputs: Place | Sequence[Place],
     output: Place | Sequence[Place],
     *,
     attributes: Mapping[str, Any] | None = None,
-    overwrite: bool = False,
-    blocks: int | None = None,
-    threads: int | None = None,
-    workers: int | None = None,
-    dashboard: bool = False,
-    scheduler: str | None = None,
-    client: "Client | None" = None,
+    **keywords: Any,
 ) -> Applied:
     """Run a vision operator on .npy, image or Zarr files. Split takes an `output` per channel."""
+    placement, overwrite = Placement.of(keywords), Output.of(keywords).overwrite
     op, paths = _known(op), _paths(output)
     if len({path.resolve() for path in paths}) < len(paths):
         raise UserError("Two outputs have the same path. Give each its own.")
@@ -62,7 +58,7 @@ def apply(
     operation = _operation(op, operands, attributes or {}, len(paths))
     for path in paths:
         check_destination(path, operation.output, overwrite)
-    grid = operation.blocks(checked_blocks(blocks))
+    grid = operation.blocks(Splitting.of(keywords).blocks)
     with ExitStack() as stack:
         files = [
             stack.enter_context(destination(path, operation.output, grid[0].shape))
@@ -70,7 +66,7 @@ def apply(
         ]
         in_tasks = [write if parallel else None for write, parallel in files]
         sources = [operand.source for operand in operands]
-        with closing(open_executor(threads, workers, scheduler, client, dashboard)) as executor:
+        with closing(open_executor(placement)) as executor:
             for number, block, values in stream(operation, grid, sources, in_tasks, executor):
                 files[number].write(block, values)
     return Applied(op, paths, operation.output, len(grid))
@@ -87,7 +83,7 @@ def _known(op: str) -> str:
 def _paths(given: Place | Sequence[Place]) -> list[Path]:
     places = several(given)
     for place in places:
-        if "://" in place:
+        if is_url(place):
             raise UserError(f"{place} is a URL. `apply` takes paths.")
     return [Path(place).expanduser().absolute() for place in places]
 

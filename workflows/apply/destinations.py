@@ -32,7 +32,7 @@ _IMAGE_CHANNELS = {
     ".tiff": (1, 2, 3, 4),
 }
 _JPEG_QUALITY = 95
-_JPEG_LONGEST_SIDE = 65_500
+_MAX_JPEG_SIDE = 65_500
 
 
 class Destination(NamedTuple):
@@ -104,8 +104,8 @@ def _check_image(path: Path, tensor: TensorType) -> None:
         limit = f"holds uint8 pixels of {either(allowed)} channels"
     elif tensor.nbytes > MAX_BYTES_AT_ONCE:
         limit = f"may take at most {MAX_BYTES_AT_ONCE >> 30} GiB"
-    elif _options(path) and max(tensor.shape) > _JPEG_LONGEST_SIDE:
-        limit = f"has sides of at most {_JPEG_LONGEST_SIDE:,} pixels"
+    elif _options(path) and max(tensor.shape) > _MAX_JPEG_SIDE:
+        limit = f"has sides of at most {_MAX_JPEG_SIDE:,} pixels"
     else:
         return
     raise UserError(

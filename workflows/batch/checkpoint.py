@@ -74,9 +74,10 @@ def can_resume(store: str, job: Job | None) -> bool:
         return False
     if job is None or not isinstance(stored := mark.get("setup"), dict):
         return True
-    for key, value in json.loads(json.dumps(job.setup)).items():
-        if stored.get(key) != value:
-            other = "another model" if key == "model" else f"{key} {stored.get(key)}, not {value}"
+    setup = json.loads(json.dumps(job.setup))
+    for key in setup | stored:
+        if (was := stored.get(key, "as by default")) != (now := setup.get(key, "as by default")):
+            other = "another model" if key == "model" else f"{key} {was}, not {now}"
             raise UserError(
                 f"{store} was made with {other}. "
                 "Pass --overwrite to replace it, or store this run elsewhere."

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -31,11 +31,12 @@ from tensortap.workflows.batch.settings import Settings
 from tensortap.workflows.inputs import feeds, offsets
 from tensortap.workflows.inputs.datasets import Dataset, Sample
 from tensortap.workflows.inputs.model import Model
-from tensortap.workflows.inputs.preprocessing import Preprocessing, is_image
+from tensortap.workflows.inputs.preprocessing import is_image
 from tensortap.workflows.inputs.samples import SampleReader
 
 _MAX_TRIED = 100
 _VOTES = 3
+_IMAGE_KEYS = ("size", "scale", "mean", "std", "channel_order")  # in every stored setup
 
 # Notes on filled and converted inputs are given for one sample, and not for thousands.
 _noting = ContextVar("noting", default=True)
@@ -88,7 +89,7 @@ class Method:
 
     def planned(self, arrays: Mapping[str, Array]) -> tuple[Plan, dict[str, Array]]:
         model, settings = self.model(), self.settings
-        inputs = model.feeds(arrays, settings.shapes, settings.fill, settings.seed)
+        inputs = model.feeds(arrays, settings)
         parallelism = Parallelism(1, settings.blocks, settings.memory_limit)
         return model.plan(inputs, parallelism, self.numerics), inputs
 
@@ -106,12 +107,12 @@ class Job:
 
     @classmethod
     def of(cls, name: str, store: str, settings: Settings, model: Model, dataset: Dataset) -> Self:
-        numerics = model.numerics(settings.precision, settings.overflow, settings.keep_fp32)
+        numerics = model.numerics(settings)
         method = Method(settings, numerics, lambda: model)
         typical, given = _typical(method, dataset)
         if (fed := model.overridden_by(given)) is not model:
             return cls.of(name, store, settings, fed, dataset)
-        if settings.images != Preprocessing() and not any(
+        if settings.images.changed() and not any(
             is_image(dataset[number].location) for number in range(len(dataset))
         ):
             flag = settings.images.flags()[0]
@@ -126,10 +127,12 @@ class Job:
             "overflow": numerics.overflow,
             "keep_fp32": sorted(numerics.kept),
             "plugins": [_plugin_fingerprint(plugin) for plugin in settings.plugins],
-            **asdict(settings.images),
-            "shapes": dict(sorted(settings.shapes.items())),
+            **{key: getattr(settings, key) for key in _IMAGE_KEYS},
+            "shapes": dict(sorted((settings.shapes or {}).items())),
             **{key: getattr(settings, key) for key in ("fill", "seed", "blocks", "memory_limit")},
         }
+        # Any other option counts only where it is set, so that a store that predates it resumes.
+        setup |= {key: value for key, value in settings.changed().items() if key not in setup}
         return cls(name, store, replace(method, given=given), dataset, typical, setup)
 
     @property

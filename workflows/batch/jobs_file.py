@@ -5,18 +5,24 @@ import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensortap.pipeline.engine.progress import short_name
-from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.errors import UserError, did_you_mean
+from tensortap.pipeline.frontends.load import is_model_address
 from tensortap.pipeline.store.locations import is_url
 from tensortap.workflows.batch.settings import Settings, anchored
 
 MAX_JOBS = 256
-_LARGEST_FILE = 1 << 20
+_MAX_FILE_BYTES = 1 << 20
 _AXES = ("model", "dataset", "target", "precision")  # a list of these makes a job of each
-_SPELLINGS = {"jobs": "job", "shape": "shapes", "plugin": "plugins"}
+_KEYS = Settings.options()
+# A repeatable flag may be named in the singular, as it is on the command line.
+_SPELLINGS = {"jobs": "job"} | {
+    option.flags[0][2:]: key for key, option in _KEYS.items() if option.repeatable
+}
 
 
 class JobsFile(NamedTuple):
@@ -27,7 +33,7 @@ class JobsFile(NamedTuple):
 def read_jobs(path: Path) -> JobsFile:
     """Paths in the file are relative to its folder."""
     try:
-        if path.stat().st_size > _LARGEST_FILE:
+        if path.stat().st_size > _MAX_FILE_BYTES:
             raise UserError("It is over 1 MiB, which no list of jobs is.")
         return _jobs(tomllib.loads(path.read_text(encoding="utf-8-sig")), path)
     except OSError as error:
@@ -77,20 +83,24 @@ def _keys(table: Mapping[str, Any]) -> dict[str, Any]:
 
 def _expanded(table: dict[str, Any], folder: Path) -> Iterator[tuple[str, Settings]]:
     name = table.pop("name", None)
+    for key in table:
+        if key not in _KEYS:
+            raise UserError(f"There is no option {key!r}.{did_you_mean(key, _KEYS)}")
     axes = {key: table[key] for key in _AXES if isinstance(table.get(key), list) and table[key]}
     for values in itertools.product(*axes.values()):
         given = table | dict(zip(axes, values, strict=True))
         typed = Settings.of(given)
-        model = typed.model if re.match(r"\w\w+:", typed.model) else _beside(typed.model, folder)
-        places = {"model": model, "dataset": _beside(typed.dataset, folder)}
-        plugins = [anchored(plugin, folder) for plugin in typed.plugins]
-        settings = Settings.of(given | places | {"plugins": plugins})
+        model = typed.model if is_model_address(typed.model) else _beside(typed.model, folder)
+        plugins = tuple(anchored(plugin, folder) for plugin in typed.plugins)
+        settings = replace(
+            typed, model=model, dataset=_beside(typed.dataset, folder), plugins=plugins
+        )
         if name is None:
             keys = [key for key in _AXES if key in axes or (key in given and key != "dataset")]
         else:
             keys = list(axes)
-        parts = [] if name is None else [str(name)]
-        yield _safe("_".join(parts + [short_name(getattr(typed, key)) for key in keys])), settings
+        words = [] if name is None else [str(name)]
+        yield _safe("_".join(words + [short_name(getattr(typed, key)) for key in keys])), settings
 
 
 def _beside(place: str, folder: Path) -> str:

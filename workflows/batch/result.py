@@ -8,11 +8,11 @@ from typing import Any
 
 from tensortap.pipeline.analysis.profile.batch_statistics import BatchStatistics
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.store.locations import located
 from tensortap.pipeline.store.reader import (
     JOBS,
     read_mark,
     read_summary,
-    store_location,
 )
 from tensortap.pipeline.store.strict_json import fields_of, from_json, to_json
 from tensortap.pipeline.store.writer import drafts_of
@@ -56,7 +56,7 @@ class Batch:
 
 def open_batch(store: str | os.PathLike[str]) -> Batch:
     """Open a batch's store, also while it runs or after it was stopped."""
-    batch = Batch(store_location(store))
+    batch = Batch(located(store))
     for draft in drafts_of(batch.store):
         _log.warning(f"This is the earlier run. The one that is to replace it is in {draft}")
     return batch

@@ -4,24 +4,21 @@ import functools
 import logging
 import os
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from tensortap.pipeline.dispatch.plugins import load_plugin
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.engine.progress import job_name
 from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.pipeline.ir.fingerprint import fingerprint
-from tensortap.pipeline.store.locations import exists
+from tensortap.pipeline.store.locations import exists, located
 from tensortap.pipeline.store.reader import (
     JOBS,
     find_mark,
     holds_results,
     read_mark,
-    store_location,
 )
 from tensortap.pipeline.store.writer import StoreWriter, check_writable
 from tensortap.workflows.batch.checkpoint import Checkpoint, can_resume
@@ -33,7 +30,8 @@ from tensortap.workflows.batch.settings import Settings
 from tensortap.workflows.inputs.datasets import open_dataset
 from tensortap.workflows.inputs.model import Model
 from tensortap.workflows.inputs.samples import SampleReader
-from tensortap.workflows.options import Place
+from tensortap.workflows.options.groups import Emulation, JobOptions, Output
+from tensortap.workflows.options.paths import Place
 
 _log = logging.getLogger(__name__)
 
@@ -42,25 +40,23 @@ class Submission:
     """Making one writes nothing, and refuses whatever can be known to be wrong."""
 
     def __init__(
-        self,
-        model: Place,
-        dataset: Place | None,
-        output: Place | None,
-        overwrite: bool,
-        options: Mapping[str, Any],
+        self, model: Place, dataset: Place | None, options: JobOptions, out: Output
     ) -> None:
+        output, overwrite = out.output, out.overwrite
         self._overwrite, self._several = overwrite, os.fspath(model).lower().endswith(".toml")
-        self._load = functools.cache(Model)
+        self._load = functools.cache(Model.load)
         if self._several:
-            self._from_file(Path(model), output, {"dataset": dataset, **options})
+            if given := [*(["dataset"] if dataset else []), *options.changed()]:
+                raise UserError(f"The jobs are described by {model}. Set {given[0]} in that file.")
+            self._from_file(Path(model), output)
         elif dataset is None or output is None:
             raise UserError(
                 "A batch needs a dataset, and a store to resume from: "
                 "tensortap batch MODEL DATASET -o RUN.zarr, or tensortap batch JOBS.toml"
             )
         else:
-            self._store = store_location(output)
-            settings = Settings.of({"model": model, "dataset": dataset, **options})
+            self._store = located(output)
+            settings = Settings(model=os.fspath(model), dataset=os.fspath(dataset), **vars(options))
             job = self._job("", self._store, settings)
             self._jobs = [replace(job, name=job_name(settings.model, job.setup["precision"]))]
         if overwrite:
@@ -80,7 +76,7 @@ class Submission:
     def detach(self, executor: Executor) -> Batch:
         from tensortap.pipeline.engine.cluster import Cluster
 
-        assert isinstance(executor, Cluster), "check_detach has refused any other"
+        assert isinstance(executor, Cluster), "BatchPlacement has refused any other"
         driver = self._driver(executor)
         started = Batch(self._store, draft=self._root)
         executor.detach(driver.as_task())
@@ -89,12 +85,9 @@ class Submission:
         )
         return started
 
-    def _from_file(self, path: Path, output: Place | None, options: Mapping[str, Any]) -> None:
-        default = Settings("", "")
-        if given := [k for k, x in options.items() if x not in (None, getattr(default, k, None))]:
-            raise UserError(f"The jobs are described by {path}. Set {given[0]} in that file.")
+    def _from_file(self, path: Path, output: str | None) -> None:
         file = read_jobs(path)
-        self._store, self._jobs = store_location(output or file.output), []
+        self._store, self._jobs = located(output or file.output), []
         for name, settings in file.jobs.items():
             try:
                 self._jobs.append(self._job(name, job_store(self._store, name), settings))
@@ -102,9 +95,9 @@ class Submission:
                 raise UserError(f"{path}: In the job {name!r}: {error}") from None
 
     def _job(self, name: str, store: str, settings: Settings) -> Job:
-        for plugin in settings.plugins:
-            load_plugin(plugin)
-        model = self._load(settings.model, settings.target)
+        # Jobs that differ only in their numerics share a model.
+        loading = replace(settings.only(Emulation), precision=None, overflow="inf", keep_fp32=())
+        model = self._load(settings.model, loading)
         reader = SampleReader(model.graph.inputs, settings.images, model.graph.overridable)
         dataset = open_dataset(settings.dataset, reader)
         return Job.of(name, store, settings, model, dataset)
@@ -137,7 +130,8 @@ class Submission:
         kept, methods = {}, []
         for job in jobs:
             # A resumed run replaces what a killed one left on the workers, as the name is the same.
-            name = f"tensortap-{fingerprint(self._store, job.setup['model'], job.setup['target'])}"
+            model = job.setup["model"], job.setup["target"], job.method.settings.mem_reuse
+            name = f"tensortap-{fingerprint(self._store, *model)}"
             if name not in kept:
                 kept[name] = executor.keep(name, job.method.model())
             methods.append(replace(job.method, model=kept[name]))
@@ -165,11 +159,6 @@ def _finish(writers: Sequence[StoreWriter], drafted: bool) -> None:
         if drafted:
             outer.publish(read_mark(outer.draft))
     outer.finish()
-
-
-def check_detach(detach: bool, has_cluster: bool) -> None:
-    if detach and not has_cluster:
-        raise UserError("--detach needs --scheduler: a local cluster ends with this command.")
 
 
 def _is_there(location: str) -> bool:

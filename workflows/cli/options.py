@@ -1,19 +1,19 @@
-"""Arguments and flags that commands share."""
+"""Gives a command the flags of its groups of options, and has the few that only print."""
 
-from collections.abc import Iterable
-from pathlib import Path
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from contextlib import closing
 from typing import Annotated, Any, Literal
 
 import typer
 
-from tensortap.pipeline.errors import UserError
+from tensortap.workflows.cli.progress import wait_for_interrupt
+from tensortap.workflows.options.checks import switch
+from tensortap.workflows.options.declaration import Group, Option, named_parameters, options_of
+from tensortap.workflows.options.groups import Placement
 
-_FILE_SUFFIXES = (".csv", ".html", ".json", ".log", ".npy", ".npz", ".onnx", ".txt")
-
-
-def _flag(panel: str, text: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, **settings)
-
+Command = Callable[..., bool | None]  # returns whether it has a finding
 
 ModelArgument = Annotated[
     str,
@@ -23,161 +23,73 @@ ModelArgument = Annotated[
     ),
 ]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A store made with -o.")]
-
-Inputs = Annotated[
-    list[str] | None,
-    _flag(
-        "Inputs",
-        "FILE or NAME=FILE: .npz, .npy, an image, raw .bin or .raw, ONNX .pb or a folder of them, "
-        "or Polygraphy's .json. Repeatable.",
-        "--input",
-        "-i",
-        metavar="FILE",
-    ),
-]
-Shapes = Annotated[
-    list[str] | None,
-    _flag("Inputs", "Set open dimensions, as x=1,3,224,224.", "--shape", metavar="NAME=DIMS"),
-]
-Fill = Annotated[
-    Literal["ones", "random"],
-    _flag("Inputs", "For inputs that are not given.", case_sensitive=False),
-]
-Seed = Annotated[int, _flag("Inputs", "For --fill random.", min=0, metavar="N")]
-Sample = Annotated[
-    str | None,
-    _flag(
-        "Inputs",
-        "One sample of a dataset, read as batch reads it: a file, a URL or GROUP.zarr[ROW].",
-        "--sample",
-        metavar="SAMPLE",
-    ),
-]
-
-Size = Annotated[
-    str | None, _flag("Images", "Resize to this. Default: the model's own size.", metavar="HxW")
-]
-Scale = Annotated[
-    str | None, _flag("Images", "Multiplies pixels first. Default: 1/255.", metavar="FACTOR")
-]
-Mean = Annotated[str | None, _flag("Images", "Subtracted next, by channel.", metavar="A,B,C")]
-Std = Annotated[str | None, _flag("Images", "Divides last, by channel.", metavar="A,B,C")]
-ChannelOrder = Annotated[
-    str | None, _flag("Images", "What the model takes. Default: rgb.", metavar="rgb|bgr")
-]
-
-Target = Annotated[
-    str, _flag("Emulation", "host, arm, opencl, ascend310 or ascend910b.", metavar="NAME")
-]
-PrecisionName = Annotated[
-    Literal["fp32", "fp16", "bf16"] | None,
-    _flag("Emulation", "What layers store. Default: the target's.", case_sensitive=False),
-]
-Overflow = Annotated[
-    Literal["inf", "saturate"],
-    _flag("Emulation", "What a value past the format's range becomes.", case_sensitive=False),
-]
-KeepFp32 = Annotated[
-    list[str] | None,
-    _flag("Emulation", "A layer that rounds nothing. Repeatable.", "--keep-fp32", metavar="LAYER"),
-]
-NoMemReuse = Annotated[
-    bool, _flag("Emulation", "Give each tensor its own buffer.", "--no-mem-reuse")
-]
-
-Blocks = Annotated[
-    int | None, _flag("Where it runs", "Split each tensor into up to N blocks.", metavar="N")
-]
-Threads = Annotated[
-    int | None, _flag("Where it runs", "Threads, here or in each local worker.", metavar="N")
-]
-Workers = Annotated[
-    int | None, _flag("Where it runs", "Start a local cluster of N processes.", metavar="N")
-]
-Dashboard = Annotated[
-    bool, _flag("Where it runs", "Run on a cluster, and print its dashboard's URL.", "--dashboard")
-]
-DashboardAddress = Annotated[
-    str | None,
-    _flag("Where it runs", "Where the dashboard listens. Default: loopback.", metavar="HOST:PORT"),
-]
-KeepOpen = Annotated[
-    bool, _flag("Where it runs", "Keep the dashboard open until Ctrl-C.", "--keep-open")
-]
-Scheduler = Annotated[
-    str | None, _flag("Where it runs", "Run on an existing Dask cluster.", metavar="ADDRESS")
-]
-Preload = Annotated[
-    str | None, _flag("Where it runs", "Warm every worker with this file.", metavar="FILE.json")
-]
-MemoryLimit = Annotated[
-    str | None,
-    _flag(
-        "Where it runs",
-        "Bound the plan's tensors, as 2GB. Default: this machine's memory.",
-        metavar="SIZE",
-    ),
-]
-
-
-def _load_plugins(modules: list[str] | None) -> list[str] | None:
-    for module in modules or ():
-        from tensortap.pipeline.dispatch.plugins import load_plugin
-
-        load_plugin(module)
-    return modules
-
-
-# Its callback does the loading, so a command only has to declare it.
-Plugins = Annotated[
-    list[str] | None,
-    _flag(
-        "Inputs",
-        "A module or .py file that registers operators. Repeatable.",
-        "--plugin",
-        metavar="MODULE",
-        callback=_load_plugins,
-    ),
-]
-
-
-def _not_a_file(store: str | None) -> str | None:
-    if store is not None and store.lower().endswith(_FILE_SUFFIXES) and not Path(store).exists():
-        raise UserError(
-            f"-o makes a Zarr store, which is a folder, and {store} is named as a file. Give "
-            "-o RUN.zarr. For a file, redirect the output, or run `tensortap report` on the store."
-        )
-    return store
-
-
-Output = Annotated[
-    str | None,
-    _flag(
-        "Results", "Store the run here.", "--output", "-o", metavar="RUN.zarr", callback=_not_a_file
-    ),
-]
-Overwrite = Annotated[bool, _flag("Results", "Replace an existing store or file.", "--overwrite")]
-Dump = Annotated[bool, _flag("Results", "Write every tensor to the store.", "--dump")]
-DumpOnly = Annotated[
-    list[str] | None,
-    _flag("Results", "Write the tensors that match. Repeatable.", "--dump-only", metavar="GLOB"),
-]
+_printing = functools.partial(typer.Option, rich_help_panel="Results")
 Format = Annotated[
     Literal["table", "lite", "csv"],
-    _flag("Results", "lite is Paddle-Lite's own table.", "--format", case_sensitive=False),
+    _printing("--format", help="lite is Paddle-Lite's own table.", case_sensitive=False),
 ]
-Json = Annotated[bool, _flag("Results", "Print one JSON object.", "--json")]
+Json = Annotated[bool, _printing("--json", help="Print one JSON object.")]
+_KEEP_OPEN = Option(
+    "Where it runs", False, switch, "Keep the dashboard open until Ctrl-C.", flags=("--keep-open",)
+)
 
 
-def parse_shapes(arguments: Iterable[str] | None) -> dict[str, tuple[int, ...]]:
-    """Takes commas or x between dimensions, and brackets, as other tools print them."""
-    shapes = {}
-    for argument in arguments or ():
-        name, _, typed = argument.rpartition("=")
-        lengths = typed.lower().strip("[](){} ,").replace("x", ",").split(",") if typed else []
-        if not name or not all(length.strip().isdecimal() for length in lengths):
-            raise UserError(f"--shape {argument!r} is not of the form NAME=1,3,224,224.")
-        if name in shapes:
-            raise UserError(f"--shape is given twice for {name!r}.")
-        shapes[name] = tuple(map(int, lengths))
-    return shapes
+def flags(
+    *groups: type[Group], without: Collection[str] = (), **defaults: Any
+) -> Callable[[Command], Command]:
+    """As `takes`, for a command. Its `**keywords` are the flags that were given, as keywords."""
+
+    def decorate(command: Command) -> Command:
+        own = named_parameters(command)
+        options = options_of(groups, [*without, *own], defaults)
+        if placement := next((group for group in groups if issubclass(group, Placement)), None):
+            options["keep_open"] = _KEEP_OPEN
+
+        @functools.wraps(command)
+        def run(**typed: Any) -> None:
+            given = {name: typed.pop(name) for name in options if name in typed}
+            keywords = typed | {
+                name: options[name].parse(value)
+                for name, value in given.items()
+                if value is not None
+            }
+            if placement and keywords.pop("keep_open", False):
+                finding = _run_and_wait(command, keywords, placement)
+            else:
+                finding = command(**keywords)
+            raise typer.Exit(1 if finding else 0)
+
+        added = [_parameter(name, declared) for name, declared in options.items() if declared.help]
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in own.values()]
+        vars(run)["__signature__"] = inspect.Signature([*added, *parameters])
+        return run
+
+    return decorate
+
+
+def _parameter(name: str, declared: Option) -> inspect.Parameter:
+    text = declared.help
+    kind: Any = declared.accepts if declared.accepts in (bool, int) else str
+    if type(declared.default) in (str, int):
+        text = f"{text} Default: {declared.default}."
+    if declared.repeatable:
+        text, kind = f"{text} Repeatable.", list[str]
+    flag = typer.Option(
+        *declared.flags, help=text, metavar=declared.metavar, rich_help_panel=declared.panel
+    )
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, flag]
+    )
+
+
+def _run_and_wait(
+    command: Command, keywords: dict[str, Any], group: type[Placement]
+) -> bool | None:
+    """The cluster is opened here, so that it outlives the job."""
+    from tensortap.workflows.placement import open_cluster
+
+    others = {name: value for name, value in keywords.items() if name not in Placement.options()}
+    with closing(open_cluster(group.of(keywords | {"dashboard": True}))) as cluster:
+        finding = command(**others, client=cluster.client)
+        wait_for_interrupt()
+    return finding

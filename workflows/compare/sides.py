@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.store.locations import is_url
 from tensortap.workflows.compare.stored_run import read_store
 from tensortap.workflows.formats.lite_dumps import SUMMARY, read_dumps
 from tensortap.workflows.formats.lite_log import read_log
@@ -34,7 +35,7 @@ def read_runs(place: str) -> list[Side]:
             raise UserError(f"{numbered[1]} has no run {number}. Choose from 1 to {len(runs)}.")
         return [replace(runs[number - 1], label=place)]
     try:
-        runs = [read_store(place)] if "://" in place else _read_path(Path(place).expanduser())
+        runs = [read_store(place)] if is_url(place) else _read_path(Path(place).expanduser())
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
         raise UserError(f"{error.filename} cannot be read: {error.strerror}.") from None
     if not any(run.entries for run in runs):

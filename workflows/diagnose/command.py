@@ -2,12 +2,11 @@
 
 import logging
 import math
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import Any
 
 from tensortap.ops.tensors import Array, is_float
 from tensortap.pipeline.analysis.diagnosis.error_profile import PRECISIONS, ErrorProfile
@@ -18,68 +17,51 @@ from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.stats.statistics import Statistics
-from tensortap.pipeline.store.reader import store_location
+from tensortap.pipeline.store.locations import located
 from tensortap.pipeline.store.strict_json import to_json
 from tensortap.pipeline.store.writer import check_writable, write_summary
 from tensortap.workflows.diagnose.fix import destination, write_fixed
 from tensortap.workflows.diagnose.result import Diagnosis
-from tensortap.workflows.inputs.given import ImageOptions, Inputs, given_arrays
+from tensortap.workflows.inputs.given import Given, given_arrays
 from tensortap.workflows.inputs.model import Model
-from tensortap.workflows.options import checked_blocks, parse_size, several
+from tensortap.workflows.options.declaration import takes
+from tensortap.workflows.options.groups import Emulation, Inputs, Output, Placement, Splitting
+from tensortap.workflows.options.paths import Place
 from tensortap.workflows.placement import open_executor
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 _log = logging.getLogger(__name__)
 _NEXT_TO_ZERO = 1e-3
 
 
+@takes(Inputs, Emulation, Splitting, Placement, Output)
 def diagnose(
-    model: str | os.PathLike[str],
-    inputs: Inputs = None,
+    model: Place,
+    inputs: Given = None,
     *,
-    precision: str | None = None,
     min_snr: float = 20.0,
-    fix: str | os.PathLike[str] | None = None,
-    output: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    sample: str | os.PathLike[str] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    fill: str = "ones",
-    seed: int = 0,
-    target: str = "host",
-    overflow: str = "inf",
-    keep_fp32: str | Iterable[str] = (),
-    blocks: int | None = None,
-    memory_limit: int | str | None = None,
-    threads: int | None = None,
-    workers: int | None = None,
-    dashboard: bool = False,
-    scheduler: str | None = None,
-    client: "Client | None" = None,
-    preload: str | os.PathLike[str] | None = None,
-    **images: Unpack[ImageOptions],
+    fix: Place | None = None,
+    **keywords: Any,
 ) -> Diagnosis:
     """Run a model in float32 and in low precision, and find the layers that spoil its outputs.
 
     `inputs` are arrays by name, or files as `-i` takes them. The options are the flags of
     `tensortap diagnose`, and `client` is a Dask client to run on.
     """
-    blocks, limit = checked_blocks(blocks), parse_size(memory_limit)
+    options, emulation = Inputs.of(keywords | {"inputs": inputs}), Emulation.of(keywords)
+    splitting, placement, out = Splitting.of(keywords), Placement.of(keywords), Output.of(keywords)
+    blocks, limit, overwrite = splitting.blocks, splitting.memory_limit, out.overwrite
     if not math.isfinite(min_snr):
         raise UserError(f"--min-snr must be a finite number of dB, not {min_snr}.")
-    loaded = Model(model, target)
-    location = None if output is None else store_location(output)
+    loaded = Model.load(model, emulation)
+    location = None if out.output is None else located(out.output)
     fixed = None if fix is None else destination(fix, loaded, overwrite)
     if location is not None:
         check_writable(location, overwrite)
-    given = given_arrays(loaded.graph, inputs, sample, images)
+    given = given_arrays(loaded.graph, options)
     loaded = loaded.overridden_by(given)
-    low = _low_precision(loaded, precision, overflow, several(keep_fp32))
-    feeds = loaded.feeds(given, shapes, fill, seed)
-    executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
-    with closing(executor):
+    low = _low_precision(loaded, emulation)
+    feeds = loaded.feeds(given, options)
+    with closing(open_executor(placement)) as executor:
         parallelism = Parallelism(executor.thread_count(), blocks, limit and limit // PRECISIONS)
         bench = _Bench(feeds, executor, parallelism, min_snr)
         keep_list = bench.keep_list(loaded, low)
@@ -127,12 +109,14 @@ class _Bench:
         return replace(summary, fix=fixed, outputs_after=output_errors(outputs))
 
 
-def _low_precision(model: Model, name: str | None, overflow: str, keep: Sequence[str]) -> Numerics:
+def _low_precision(model: Model, emulation: Emulation) -> Numerics:
     """By default the target's, or fp16 on a target that runs in float32."""
-    numerics = model.numerics(name, overflow, keep)
-    if numerics.default.outputs is None and name is not None:
+    numerics = model.numerics(emulation)
+    if numerics.default.outputs is None and emulation.precision is not None:
         raise UserError("float32 is the reference. Give --precision fp16 or bf16 to diagnose.")
-    return numerics if numerics.default.outputs else model.numerics("fp16", overflow, keep)
+    if numerics.default.outputs is None:
+        return model.numerics(replace(emulation, precision="fp16"))
+    return numerics
 
 
 def _warnings(keep_list: KeepList, filled: Sequence[str]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from tensortap.pipeline.export.writer import check_writable_as_onnx, data_file, 
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.store.atomic import replacing
 from tensortap.workflows.inputs.model import Model
-from tensortap.workflows.options import check_new_file
+from tensortap.workflows.options.paths import check_new_file
 
 _log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from tensortap.workflows.formats.side import BYTES_AT_ONCE, Entry, Side
 _log = logging.getLogger(__name__)
 
 SUMMARY = "precision_summary.log"
-_LONGEST_LINE = 256
+_MAX_LINE_LENGTH = 256
 _INDEX = re.compile(rb"\[([0-9]{1,18})\]")
 
 
@@ -63,7 +63,7 @@ def _count(file: Path) -> int | None:
     """From the index on the last line, so that the file is not read until it is compared."""
     with file.open("rb") as stream:
         size = stream.seek(0, os.SEEK_END)
-        stream.seek(max(size - _LONGEST_LINE, 0))
+        stream.seek(max(size - _MAX_LINE_LENGTH, 0))
         indices = _INDEX.findall(stream.read())
     return int(indices[-1]) + 1 if indices else None
 
@@ -71,7 +71,7 @@ def _count(file: Path) -> int | None:
 def _values(file: Path, count: int) -> Iterator[Array]:
     done = 0
     with file.open(encoding="utf-8-sig", errors="replace") as stream:
-        while text := stream.read(BYTES_AT_ONCE) + stream.readline(_LONGEST_LINE):
+        while text := stream.read(BYTES_AT_ONCE) + stream.readline(_MAX_LINE_LENGTH):
             cells = text.replace("[", " ").replace("]", " ").replace("(ind)", "").split()
             try:
                 indices, run = np.array(cells, np.float64).reshape(-1, 2).T

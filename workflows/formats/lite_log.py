@@ -14,7 +14,7 @@ from tensortap.workflows.formats.side import Entry, MeanStd, Side
 
 _log = logging.getLogger(__name__)
 
-_LONGEST_LINE = 4096
+_MAX_LINE_LENGTH = 4096
 _PLACE = r"\w+/(\w+)/\w+"
 _DIMS = r"\{([-\d, ]*)\}"
 _ROW = re.compile(rf"(?<![\w.+])([\w.+]+):{_PLACE}[\s|]+(\S.*?):{_PLACE}[\s|]+{_DIMS}(.*)")
@@ -64,7 +64,7 @@ def read_log(path: Path) -> list[Side]:
 def name_entries(entries: Sequence[Entry], whole: bool) -> tuple[Entry, ...]:
     """Tell what the printed names mean.
 
-    Tensors that share a buffer all bear one member's name, so only a name that occurs once is the
+    Tensors that share a buffer all have one member's name, so only a name that occurs once is the
     tensor's own; and that is sure only if the `whole` run is there, or if nothing shares at all.
     """
     counted = _counted([entry.name for entry in entries])
@@ -122,7 +122,7 @@ def _tables(path: Path) -> list[_Table]:
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         number = 1
-        while line := file.readline(_LONGEST_LINE):
+        while line := file.readline(_MAX_LINE_LENGTH):
             yield number, _COLOUR.sub("", line)
             number += line.endswith("\n")
 

@@ -13,13 +13,13 @@ from tensortap.pipeline.frontends.onnx.weights import dtype_of
 from tensortap.workflows.formats.decoding import decoding
 
 _log = logging.getLogger(__name__)
-_LARGEST_FILE = 2**31 - 1  # protobuf's own limit
+_MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit
 
 
 def read_tensor(path: Path) -> tuple[str, Array]:
     """The tensor's name, which may be empty, and its values."""
     with decoding(path, "an ONNX tensor"):
-        if path.stat().st_size > _LARGEST_FILE:
+        if path.stat().st_size > _MAX_FILE_BYTES:
             raise ValueError("it is over 2 GiB")
         tensor = onnx.load_tensor_from_string(path.read_bytes())
         if onnx.external_data_helper.uses_external_data(tensor):

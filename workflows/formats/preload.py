@@ -16,8 +16,8 @@ from tensortap.ops.vision.operators import VISION_OPS
 from tensortap.ops.vision.pixels import TypeName, named_type
 from tensortap.pipeline.errors import UserError, did_you_mean, listing
 
-_LARGEST_FILE = 4 << 20
-_LONGEST_TEXT = 1024
+_MAX_FILE_BYTES = 4 << 20
+_MAX_TEXT_LENGTH = 1024
 _FORBIDDEN = re.compile(r"[^A-Za-z0-9 _+\-/,;.]")
 _TENSOR_KEYS = ("input_shape", "input_type", "output_shape", "output_type")
 _ATTRIBUTE_KEYS = ("attr_name", "attr_type", "attr_val")
@@ -46,9 +46,9 @@ def read_operations(path: Path) -> dict[str, list[object]]:
         raise UserError(f"{path} does not end in .json, as a preload file must. Rename it.")
     try:
         with path.expanduser().open("rb") as file:
-            content = file.read(_LARGEST_FILE + 1)
-        if len(content) > _LARGEST_FILE:
-            raise ValueError(f"it is over {_LARGEST_FILE >> 20} MiB")
+            content = file.read(_MAX_FILE_BYTES + 1)
+        if len(content) > _MAX_FILE_BYTES:
+            raise ValueError(f"it is over {_MAX_FILE_BYTES >> 20} MiB")
         return _operations(json.loads(content, object_pairs_hook=_without_repeats))
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None
@@ -61,8 +61,8 @@ def read_operations(path: Path) -> dict[str, list[object]]:
 def parse_entry(op: str, entry: object) -> Entry:
     fields = _fields(entry, "it", _TENSOR_KEYS, _ATTRIBUTE_KEYS)
     for key, text in fields.items():
-        if not isinstance(text, str) or len(text) > _LONGEST_TEXT:
-            raise ValueError(f"{key} must be a string of at most {_LONGEST_TEXT} characters")
+        if not isinstance(text, str) or len(text) > _MAX_TEXT_LENGTH:
+            raise ValueError(f"{key} must be a string of at most {_MAX_TEXT_LENGTH} characters")
         if forbidden := _FORBIDDEN.search(text):
             raise ValueError(f"{key} may not contain {forbidden[0]!r}")
     return Entry(_tensors(fields, "input"), _tensors(fields, "output"), _attributes(op, fields))

@@ -13,10 +13,10 @@ from tensortap.pipeline.ir.graph import Graph, Input
 from tensortap.pipeline.ir.lods import levels_among, offsets_of
 from tensortap.workflows.formats.raw import RawBytes
 from tensortap.workflows.inputs.offsets import resolve_offsets
+from tensortap.workflows.options.groups import Filling
 
 _log = logging.getLogger(__name__)
-_FILLS = ("ones", "random")
-_LAYOUT_MENDS = {
+_LAYOUT_HINTS = {
     (0, 3, 1, 2): "It looks like NHWC, and the model takes NCHW",
     (0, 2, 3, 1): "It looks like NCHW, and the model takes NHWC",
 }
@@ -35,15 +35,10 @@ def without_results(graph: Graph, given: Mapping[str, ArrayLike]) -> dict[str, A
 
 
 def resolve_feeds(
-    declared: Sequence[Input],
-    given: Mapping[str, ArrayLike],
-    shapes: Mapping[str, Sequence[int]],
-    fill: str = "ones",
-    seed: int = 0,
+    declared: Sequence[Input], given: Mapping[str, ArrayLike], filling: Filling
 ) -> dict[str, Array]:
     """An array for each of the model's inputs, in the model's order."""
-    if fill not in _FILLS:
-        raise UserError(f"There is no fill {fill!r}. Choose from {listing(_FILLS)}.")
+    shapes, seed = filling.shapes or {}, filling.seed
     inputs = {wanted.name: wanted for wanted in declared}
     _check_names([*given, *shapes], inputs)
     raw = {name: value for name, value in given.items() if isinstance(value, RawBytes)}
@@ -62,7 +57,7 @@ def resolve_feeds(
         _check_shape(inputs[name], shape)
         pairs = zip(inputs[name].dims or (), shape, strict=False)
         symbols |= {dim: length for dim, length in pairs if isinstance(dim, str)}
-    random = np.random.default_rng(seed) if fill == "random" else None
+    random = np.random.default_rng(seed) if filling.fill == "random" else None
     lods = {name: levels_among(name, inputs) for name in inputs}
     offsets = {name for levels in lods.values() for name in levels}
     for name in offsets.intersection(raw):  # of any length, and needed before their tensors
@@ -136,15 +131,15 @@ def _check_shape(wanted: Input, shape: Shape) -> None:
         return
     raise UserError(
         f"The input {wanted.name!r} has the shape {dims(shape)}, "
-        f"but the model takes {_declared_dims(wanted)}.{_shape_mend(wanted, shape)}"
+        f"but the model takes {_declared_dims(wanted)}.{_shape_hint(wanted, shape)}"
     )
 
 
-def _shape_mend(wanted: Input, shape: Shape) -> str:
+def _shape_hint(wanted: Input, shape: Shape) -> str:
     if _fits(wanted, (1, *shape)):
         return " It lacks the leading batch axis."
     batched, first = ((1, *shape), "add a batch axis and ") if len(shape) == 3 else (shape, "")
-    for order, likeness in _LAYOUT_MENDS.items():
+    for order, likeness in _LAYOUT_HINTS.items():
         if len(batched) == len(order) and _fits(wanted, tuple(batched[axis] for axis in order)):
             return f" {likeness}: {first}transpose it by {order}."
     return ""

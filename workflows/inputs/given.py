@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypedDict
 
 from numpy.typing import ArrayLike
 
@@ -14,45 +13,33 @@ from tensortap.workflows.formats.npy import load_arrays
 from tensortap.workflows.formats.onnx_tensors import read_tensor, read_test_data
 from tensortap.workflows.formats.polygraphy import read_inputs
 from tensortap.workflows.formats.raw import read_raw
-from tensortap.workflows.inputs.preprocessing import Preprocessing, is_image
+from tensortap.workflows.inputs.preprocessing import is_image
 from tensortap.workflows.inputs.samples import SampleReader
-from tensortap.workflows.options import Place, several
+from tensortap.workflows.options.groups import Inputs, Preprocessing
+from tensortap.workflows.options.paths import Place, several
 
-Inputs = Mapping[str, ArrayLike] | Place | Iterable[Place] | None
-
-
-class ImageOptions(TypedDict, total=False):
-    """The flags that turn an image into an input. None is the default."""
-
-    size: str | int | Sequence[int] | None
-    scale: str | float | None
-    mean: str | float | Sequence[float] | None
-    std: str | float | Sequence[float] | None
-    channel_order: str | None
+Given = Mapping[str, ArrayLike] | Place | Iterable[Place] | None
 
 
-def given_arrays(
-    graph: Graph, inputs: Inputs, sample: Place | None = None, images: ImageOptions | None = None
-) -> Mapping[str, ArrayLike]:
-    """Files are named as `-i` takes them, and `sample` as `--sample` does."""
-    if unknown := (images or {}).keys() - ImageOptions.__annotations__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-    reader = SampleReader(graph.inputs, Preprocessing.of(**images or {}), graph.overridable)
+def given_arrays(graph: Graph, options: Inputs) -> Mapping[str, ArrayLike]:
+    """Files are named as `-i` takes them, and the sample as `--sample` does."""
+    inputs, sample = options.inputs, options.sample
+    reader = SampleReader(graph.inputs, options.only(Preprocessing), graph.overridable)
     arrays = dict(inputs) if isinstance(inputs, Mapping) else {}
     try:
         files = [] if inputs is None or isinstance(inputs, Mapping) else several(inputs)
     except TypeError:
         names = listing([wanted.name for wanted in graph.inputs])
         raise UserError(f"Give arrays in a dict, under the inputs' names: {names}.") from None
-    parts = [(f"-i {file}", read_argument(file, reader)) for file in files]
+    loaded = [(f"-i {file}", read_argument(file, reader)) for file in files]
     if sample is not None:
-        parts.append((f"--sample {sample}", reader.read(located(sample))))
-    if reader.images != Preprocessing() and not any(is_image(flag) for flag, _ in parts):
+        loaded.append((f"--sample {sample}", reader.read(located(sample))))
+    if reader.images.changed() and not any(is_image(flag) for flag, _ in loaded):
         raise UserError(f"{reader.images.flags()[0]} is for images, and no input is one.")
-    for flag, part in parts:
-        if twice := arrays.keys() & part.keys():
+    for flag, content in loaded:
+        if twice := arrays.keys() & content.keys():
             raise UserError(f"The input {min(twice)!r} is given twice. Leave out {flag}.")
-        arrays |= part
+        arrays |= content
     return arrays
 
 

@@ -3,13 +3,14 @@
 import copy
 import functools
 import os
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
 from tensortap.ops.tensors import Array, TensorType
 from tensortap.pipeline.dispatch.binding import bind_graph, kernels_of
+from tensortap.pipeline.dispatch.plugins import load_plugin
 from tensortap.pipeline.errors import UserError, did_you_mean
 from tensortap.pipeline.frontends.load import load_model
 from tensortap.pipeline.ir.graph import Graph, Input
@@ -22,7 +23,7 @@ from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.targets.table import find_target
 from tensortap.pipeline.targets.target import HOST
 from tensortap.workflows.inputs.feeds import resolve_feeds, without_results
-from tensortap.workflows.options import several
+from tensortap.workflows.options.groups import Emulation, Filling
 
 _PLANS_KEPT = 16
 
@@ -36,6 +37,12 @@ class Model:
         self.defaults: dict[str, Source] = {}  # of the weights that are fed
         self._prepare(load_model(self.name))
         self._start_caches()
+
+    @classmethod
+    def load(cls, name: str | os.PathLike[str], emulation: Emulation) -> "Model":
+        for plugin in emulation.plugins:
+            load_plugin(plugin)
+        return cls(name, emulation.target, emulation.mem_reuse)
 
     def __getstate__(self) -> dict[str, object]:
         """A worker that is sent the model makes its own plans."""
@@ -59,16 +66,10 @@ class Model:
         model._prepare(graph)
         return model
 
-    def feeds(
-        self,
-        given: Mapping[str, ArrayLike],
-        shapes: Mapping[str, Sequence[int]] | None = None,
-        fill: str = "ones",
-        seed: int = 0,
-    ) -> dict[str, Array]:
+    def feeds(self, given: Mapping[str, ArrayLike], filling: Filling) -> dict[str, Array]:
         """An array for each input: checked where it is given, and filled where it is not."""
         graph = self.overridden_by(given).graph
-        return resolve_feeds(graph.inputs, without_results(graph, given), shapes or {}, fill, seed)
+        return resolve_feeds(graph.inputs, without_results(graph, given), filling)
 
     def plan(
         self,
@@ -86,20 +87,20 @@ class Model:
         )
         return self.overridden_by(feeds)._plan(types, parallelism, placed_for)
 
-    def numerics(
-        self, name: str | None, overflow: str, keep_fp32: str | Iterable[str] = ()
-    ) -> Numerics:
+    def numerics(self, emulation: Emulation) -> Numerics:
         """A kept layer may be given by any layer that was fused into it, or by their outputs."""
         fused = {member: layer.name for layer in self.graph.layers for member in layer.names}
         remaining = [layer for layer in self._loaded.layers if layer.name in fused]
         layers = {output: fused[layer.name] for layer in remaining for output in layer.outputs}
         layers |= fused
         keep = set[str]()
-        for given in several(keep_fp32):
+        for given in emulation.keep_fp32:
             if given not in layers:
                 raise UserError(f"The model has no layer {given!r}.{did_you_mean(given, layers)}")
             keep.add(layers[given])
-        return Numerics.named(name or self._target.precision, overflow, keep)
+        return Numerics.named(
+            emulation.precision or self._target.precision, emulation.overflow, keep
+        )
 
     def _prepare(self, loaded: Graph) -> None:
         self._loaded, self.graph = loaded, self._target.rewritten(loaded)

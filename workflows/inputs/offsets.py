@@ -32,12 +32,12 @@ def _checked(name: str, offsets: Array, count: int, divided: str) -> Array:
     try:
         check_offsets(offsets, count)
     except ValueError as error:
-        mend = f"Offsets start at 0, never decrease, and end at {count}."
+        hint = f"Offsets start at 0, never decrease, and end at {count}."
         if offsets.size and offsets.min() >= 0 and offsets.sum() == count:
             meant = _listed(np.cumulative_sum(offsets, include_initial=True))
-            mend = f"They look like lengths; as offsets they are {meant}."
+            hint = f"They look like lengths; as offsets they are {meant}."
         raise UserError(
-            f"{name!r} {_listed(offsets)} does not divide {divided}: {error}. {mend}"
+            f"{name!r} {_listed(offsets)} does not divide {divided}: {error}. {hint}"
         ) from None
     return offsets
 

@@ -15,7 +15,8 @@ from tensortap.pipeline.ir.lods import levels_among
 from tensortap.pipeline.store.locations import is_url, reaching, read_bytes, zarr_store
 from tensortap.workflows.formats.decoding import decoding
 from tensortap.workflows.formats.npy import load_arrays
-from tensortap.workflows.inputs.preprocessing import Preprocessing, is_image, takes_images
+from tensortap.workflows.inputs.preprocessing import image_input, is_image, takes_images
+from tensortap.workflows.options.groups import Preprocessing
 
 if TYPE_CHECKING:
     import zarr
@@ -72,7 +73,7 @@ class SampleReader:
                 f"channels. The model's inputs are {listing([x.name for x in self.inputs])}. "
                 "Save the inputs by name with numpy.savez."
             )
-        return {fitting[0].name: self.images.read(_content(location), location, fitting[0])}
+        return {fitting[0].name: image_input(self.images, _content(location), location, fitting[0])}
 
     def _chosen(self, location: str, arrays: Mapping[str, T]) -> dict[str, T]:
         """Arrays beside a full set of inputs, such as labels, are left out."""

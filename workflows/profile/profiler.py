@@ -1,9 +1,8 @@
-"""The main job: the figures of every tensor of a model."""
+"""The main job: the statistics of every tensor of a model."""
 
 import logging
-import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from collections.abc import Collection, Mapping
+from typing import Any, Self
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.profile.summary import Summary, summarise
@@ -20,12 +19,20 @@ from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.planner.plan import Plan
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.runtime.records import Tap
-from tensortap.pipeline.store.reader import store_location
+from tensortap.pipeline.store.locations import located
 from tensortap.pipeline.store.strict_json import to_json
 from tensortap.pipeline.store.writer import StoreWriter, check_writable
-from tensortap.workflows.inputs.given import ImageOptions, Inputs, given_arrays
+from tensortap.workflows.inputs.given import Given, given_arrays
 from tensortap.workflows.inputs.model import Model
-from tensortap.workflows.options import checked_blocks, parse_size, several
+from tensortap.workflows.options.declaration import takes
+from tensortap.workflows.options.groups import (
+    Emulation,
+    Inputs,
+    Placement,
+    ProfileOutput,
+    Splitting,
+)
+from tensortap.workflows.options.paths import Place
 from tensortap.workflows.placement import open_executor
 from tensortap.workflows.profile.dumps import (
     dated_store,
@@ -33,9 +40,6 @@ from tensortap.workflows.profile.dumps import (
     matching_tensors,
 )
 from tensortap.workflows.profile.run import Run
-
-if TYPE_CHECKING:
-    from distributed import Client
 
 _log = logging.getLogger(__name__)
 
@@ -47,67 +51,40 @@ class Profiler:
     With `workers`, `dashboard` or `scheduler`, close the profiler or use it in a `with` block.
     """
 
-    def __init__(
-        self,
-        model: str | os.PathLike[str],
-        *,
-        target: str = "host",
-        precision: str | None = None,
-        overflow: str = "inf",
-        keep_fp32: str | Iterable[str] = (),
-        mem_reuse: bool = True,
-        blocks: int | None = None,
-        memory_limit: int | str | None = None,
-        threads: int | None = None,
-        workers: int | None = None,
-        dashboard: bool | str = False,
-        scheduler: str | None = None,
-        client: "Client | None" = None,
-        preload: str | os.PathLike[str] | None = None,
-    ) -> None:
-        self._blocks, self._memory_limit = checked_blocks(blocks), parse_size(memory_limit)
-        self._model = Model(model, target, mem_reuse)
-        self._emulation = precision, overflow, several(keep_fp32)
-        self._model.numerics(*self._emulation)  # refuses a wrong name before a cluster starts
-        self._executor = open_executor(threads, workers, scheduler, client, dashboard, preload)
+    @takes(Emulation, Splitting, Placement)
+    def __init__(self, model: Place, **keywords: Any) -> None:
+        self._emulation, self._splitting = Emulation.of(keywords), Splitting.of(keywords)
+        placement = Placement.of(keywords)
+        self._model = Model.load(model, self._emulation)
+        self._model.numerics(self._emulation)  # refuses a wrong name before a cluster starts
+        self._executor = open_executor(placement)
 
     @property
     def input_names(self) -> tuple[str, ...]:
         return tuple(given.name for given in self._model.graph.inputs)
 
-    def run(
-        self,
-        inputs: Inputs = None,
-        *,
-        sample: str | os.PathLike[str] | None = None,
-        shapes: Mapping[str, Sequence[int]] | None = None,
-        fill: str = "ones",
-        seed: int = 0,
-        output: str | os.PathLike[str] | None = None,
-        dump: bool | None = None,
-        dump_only: str | Iterable[str] = (),
-        overwrite: bool = False,
-        **images: Unpack[ImageOptions],
-    ) -> Run:
+    @takes(Inputs, ProfileOutput)
+    def run(self, inputs: Given = None, **keywords: Any) -> Run:
         """Profile one set of inputs: arrays by name, or files as `-i` takes them.
 
         With `dump` left as None, the environment decides.
         """
-        given = given_arrays(self._model.graph, inputs, sample, images)
-        feeds = self._model.feeds(given, shapes, fill, seed)
+        options, out = Inputs.of(keywords | {"inputs": inputs}), ProfileOutput.of(keywords)
+        given = given_arrays(self._model.graph, options)
+        feeds = self._model.feeds(given, options)
         # A weight that is fed is not folded, so a kept name may stand for another layer.
-        numerics = self._model.overridden_by(given).numerics(*self._emulation)
-        parallelism = Parallelism(self._executor.thread_count(), self._blocks, self._memory_limit)
+        numerics = self._model.overridden_by(given).numerics(self._emulation)
+        parallelism = Parallelism(self._executor.thread_count(), **vars(self._splitting))
         plan = self._model.plan(feeds, parallelism, numerics)
-        dumped = matching_tensors(plan, several(dump_only))
-        if not dumped and (dump_asked_by_environment() if dump is None else dump):
+        dumped = matching_tensors(plan, out.dump_only)
+        if not dumped and (dump_asked_by_environment() if out.dump is None else out.dump):
             dumped = plan.slots
-        if output is None and not dumped:
+        if out.output is None and not dumped:
             summary, outputs, _ = self._profile(plan, feeds, numerics, {})
             return Run(summary, None, outputs)
-        location = store_location(dated_store() if output is None else output)
-        check_writable(location, overwrite)
-        run = self._profile_into(location, plan, feeds, numerics, dumped, overwrite)
+        location = located(dated_store() if out.output is None else out.output)
+        check_writable(location, out.overwrite)
+        run = self._profile_into(location, plan, feeds, numerics, dumped, out.overwrite)
         _log.info(f"The run is stored in {location}")
         return run
 

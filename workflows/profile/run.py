@@ -11,9 +11,10 @@ from tensortap.ops.tensors import Array, Shape
 from tensortap.pipeline.analysis.profile.summary import Row, Summary
 from tensortap.pipeline.errors import UserError, did_you_mean, listing
 from tensortap.pipeline.store.atomic import replacing
-from tensortap.pipeline.store.reader import opened_array, read_summary, store_location
+from tensortap.pipeline.store.locations import located
+from tensortap.pipeline.store.reader import opened_array, read_summary
 from tensortap.pipeline.store.strict_json import from_json, to_json
-from tensortap.workflows.options import check_new_file
+from tensortap.workflows.options.paths import check_new_file
 from tensortap.workflows.profile.notebook import notebook_html
 
 
@@ -95,7 +96,7 @@ class Run:
 
 def open_run(store: str | os.PathLike[str]) -> Run:
     """Open a complete run that was stored with `-o` or `output=`."""
-    location = store_location(store)
+    location = located(store)
     try:
         summary = read_summary(location)
         return Run(from_json(Summary, summary), location, arrays=summary)

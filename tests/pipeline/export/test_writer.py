@@ -17,6 +17,7 @@ from tensortap.pipeline.frontends.onnx.load import from_proto
 from tensortap.pipeline.numerics.policy import LayerNumerics, Numerics
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.options.groups import Filling
 from tests.pipeline.runtime.test_flow import X, branching, looping, scanning
 from tests.support.models import build, every_tensor, node, normal, plan_of, saved
 from tests.support.oracles import assert_same, session, snr_db
@@ -109,7 +110,7 @@ def test_names_open_dimensions_and_metadata_are_kept(tmp_path):
 @pytest.mark.parametrize("target", ["arm", "ascend310"])
 def test_a_targets_fused_layers_and_conversions_can_be_written(tmp_path, target):
     model = Model("example:segmenter", target)
-    feeds = model.feeds({}, fill="random")
+    feeds = model.feeds({}, Filling(fill="random"))
     plan = model.plan(feeds, Parallelism(1))
     write_onnx(plan.graph, Numerics(), tmp_path / "out.onnx")
     expected = every_tensor(plan, feeds)

@@ -10,6 +10,7 @@ import pytest
 from tensortap import Profiler
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.options.groups import Emulation
 from tests.support.models import normal
 from tests.support.oracles import snr_db
 from tests.support.outside import data_file, paddle_model
@@ -46,7 +47,7 @@ def model_and_feeds(name):
 def our_plan(name, build):
     (path, feeds), (target, precision) = model_and_feeds(name), BUILDS[build]
     model = Model(path, target)
-    plan = model.plan(feeds, Parallelism(1), model.numerics(precision, "inf"))
+    plan = model.plan(feeds, Parallelism(1), model.numerics(Emulation(precision=precision)))
     return [
         " ".join([f"{x.op}:{x.kernel_place}", *(plan.slots[n].buffer for n in x.outputs)])
         for x in plan.graph.layers

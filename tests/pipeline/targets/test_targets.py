@@ -10,6 +10,7 @@ from tensortap.ops.blocks import Block
 from tensortap.pipeline.ir.sources import FileSource, Recipe, read_whole
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.options.groups import Emulation
 from tests.pipeline.runtime.test_flow import X as FLOW_INPUT
 from tests.pipeline.runtime.test_flow import branching, looping, scanning
 from tests.support.models import build, ints, node, normal, saved
@@ -175,7 +176,7 @@ def test_arm_casts_only_in_low_precision(tmp_path):
     ops = {
         name: [x.op for x in model.plan({"x": X}, Parallelism(1), precision).graph.layers]
         for name in (None, "fp16")
-        for precision in [model.numerics(name, "inf")]
+        for precision in [model.numerics(Emulation(precision=name))]
     }
     assert ops == {None: ["conv2d"], "fp16": ["calib", "conv2d", "calib"]}
 

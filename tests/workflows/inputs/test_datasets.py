@@ -13,8 +13,8 @@ from PIL import Image
 import tensortap
 from tensortap.pipeline.ir.graph import Input
 from tensortap.workflows.batch.jobs_file import read_jobs
-from tensortap.workflows.inputs.preprocessing import Preprocessing
 from tensortap.workflows.inputs.samples import SampleReader
+from tensortap.workflows.options.groups import Preprocessing
 from tests.support.batches import conv_model, save_samples
 from tests.support.models import build, node, normal, saved
 
@@ -36,7 +36,7 @@ keep_fp32 = ["pool"]
 
 
 def read_image(path, dims=(1, 3, "h", "w"), dtype=np.float32, **flags):
-    reader = SampleReader([Input("x", np.dtype(dtype), dims)], Preprocessing.of(**flags))
+    reader = SampleReader([Input("x", np.dtype(dtype), dims)], Preprocessing.of(flags))
     return reader.read(str(path))["x"]
 
 

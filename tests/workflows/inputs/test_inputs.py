@@ -15,8 +15,8 @@ from onnx import numpy_helper
 from tensortap import UserError
 from tensortap.pipeline.ir.graph import Input
 from tensortap.workflows.inputs.given import read_argument
-from tensortap.workflows.inputs.preprocessing import Preprocessing
 from tensortap.workflows.inputs.samples import SampleReader
+from tensortap.workflows.options.groups import Preprocessing
 from tests.support.models import build, node, normal, saved
 from tests.support.mutations import mutations
 

@@ -1,15 +1,17 @@
 """`tensortap apply`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from tensortap.pipeline.errors import UserError, dims
 from tensortap.workflows.cli import options
 from tensortap.workflows.cli.output import print_json
+from tensortap.workflows.options.groups import Output, Placement, Splitting
 from tensortap.workflows.text import printable
 
 
+@options.flags(Splitting, Placement, Output, without=["output", "memory_limit"])
 def apply(
     op: Annotated[str, typer.Argument(metavar="OP", help="A vision operator, such as Rotate.")],
     inputs: Annotated[
@@ -25,13 +27,8 @@ def apply(
         list[str] | None,
         typer.Option("--attribute", "-a", metavar="NAME=VALUE", help="Repeatable."),
     ] = None,
-    overwrite: options.Overwrite = False,
     json: options.Json = False,
-    blocks: options.Blocks = None,
-    threads: options.Threads = None,
-    workers: options.Workers = None,
-    dashboard: options.Dashboard = False,
-    scheduler: options.Scheduler = None,
+    **keywords: Any,
 ) -> None:
     """Run one vision operator on files of any size.
 
@@ -39,18 +36,8 @@ def apply(
     """
     from tensortap.workflows.apply.command import apply
 
-    result = apply(
-        op,
-        inputs,
-        outputs,
-        attributes=_parse_attributes(attributes or []),
-        overwrite=overwrite,
-        blocks=blocks,
-        threads=threads,
-        workers=workers,
-        dashboard=dashboard,
-        scheduler=scheduler,
-    ).to_dict()
+    parsed = _parse_attributes(attributes or [])
+    result = apply(op, inputs, outputs, attributes=parsed, **keywords).to_dict()
     if json:
         print_json(result)
         return

@@ -24,7 +24,7 @@ def compare(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that page.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Find where two runs part. Exits with 1 if they do.
+    """Find the first tensor that differs between two runs. Exits with 1 if one does.
 
     Each may be a run store, a Paddle-Lite log or dump folder, .npy files, an .npz, or Polygraphy's
     JSON.

@@ -36,10 +36,11 @@ def show(
 
     Example: tensortap show run.zarr conv_3 --save conv_3.npy
     """
-    from tensortap.pipeline.store.reader import read_kind, store_location
+    from tensortap.pipeline.store.locations import located
+    from tensortap.pipeline.store.reader import read_kind
     from tensortap.workflows.transdata import open_transdata
 
-    kind = read_kind(store_location(store))
+    kind = read_kind(located(store))
     if kind == "profile":
         _show_profile(store, tensor, save, overwrite, form, json)
     elif save is not None or form != "table":
@@ -50,7 +51,7 @@ def show(
     elif tensor is not None:
         raise UserError(f"{store} is a {kind} store and holds no tensors. Try: tensortap show RUN")
     elif kind == "diagnosis":
-        _show_diagnosis(store_location(store), json)
+        _show_diagnosis(located(store), json)
     else:
         print_transdata(open_transdata(store), json)
 

@@ -17,7 +17,7 @@ _PATTERNS = {mark: _pattern(mark) for mark in _OTHER_MARK}
 _TO_PYTHON = {
     mark: str.maketrans(mark, ".", other + _SPACERS) for mark, other in _OTHER_MARK.items()
 }
-_LONGEST = 64
+_MAX_LENGTH = 64
 
 
 def decimal_mark(column: Iterable[str]) -> str | None:
@@ -31,5 +31,5 @@ def decimal_mark(column: Iterable[str]) -> str | None:
 
 def parse_number(text: str, mark: str) -> float | None:
     """None for anything but a finite number that is not negative."""
-    readable = len(text) <= _LONGEST and _PATTERNS[mark].fullmatch(text)
+    readable = len(text) <= _MAX_LENGTH and _PATTERNS[mark].fullmatch(text)
     return float(text.translate(_TO_PYTHON[mark])) if readable else None

@@ -10,14 +10,14 @@ from tensortap.workflows.formats.msprof.fields import Entry, Fields
 from tensortap.workflows.formats.msprof.header import Header, find_header
 from tensortap.workflows.formats.msprof.numbers import decimal_mark, parse_number
 
-_LONGEST_LINE = 1 << 20
+_MAX_LINE_LENGTH = 1 << 20
 _FOOTERS = ("total", "totals", "grand total")  # but not Sum, which is an operator
 
 
 def read_table(path: Path) -> list[Entry]:
     # Only a title could be in another encoding: msprof's own text is ASCII or UTF-8.
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        lines = iter(lambda: file.readline(_LONGEST_LINE), "")
+        lines = iter(lambda: file.readline(_MAX_LINE_LENGTH), "")
         try:
             header = find_header(lines, path)
         except csv.Error as error:
@@ -32,10 +32,10 @@ class _Table:
     def read(self, lines: Iterator[str]) -> list[Entry]:
         fields_of = self._picker(*Fields._fields)
         run_of = self._picker("device", "model", "iteration")
-        figures_of = self._picker("duration", "start", "count")
+        numbers_of = self._picker("duration", "start", "count")
         entries: list[Entry] = []
         runs: dict[Hashable, Hashable] = {}
-        # The decimal mark is known only from a whole column, so figures wait as text.
+        # The decimal mark is known only from a whole column, so numbers wait as text.
         rows: list[int] = []
         durations: list[str] = []
         starts: list[str] = []
@@ -46,7 +46,7 @@ class _Table:
                 continue
             if not (fields.name or fields.op):
                 raise self._empty(row, "name", "op")
-            duration, start, count = map(str.strip, figures_of(cells))
+            duration, start, count = map(str.strip, numbers_of(cells))
             if not (fields.core or start) and was_placed:  # a sum or an average under any label
                 raise self._empty(row, "core", "start")
             was_placed = bool(fields.core or start)

@@ -7,13 +7,13 @@ from typing import Any, TypeAlias
 
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.store.atomic import replacing
-from tensortap.pipeline.store.locations import is_url
-from tensortap.pipeline.store.reader import read_kind, store_location
+from tensortap.pipeline.store.locations import is_url, located
+from tensortap.pipeline.store.reader import read_kind
 from tensortap.workflows.batch.result import Batch, open_batch
 from tensortap.workflows.batch.summary import JobSummary
 from tensortap.workflows.compare.result import Comparison
 from tensortap.workflows.diagnose.result import Diagnosis, open_diagnosis
-from tensortap.workflows.options import check_new_file
+from tensortap.workflows.options.paths import check_new_file
 from tensortap.workflows.output.html.batch import batch_entries, batch_page
 from tensortap.workflows.output.html.comparison import comparison_entries, comparison_page
 from tensortap.workflows.output.html.conversions import transdata_page
@@ -57,7 +57,7 @@ def report(
     path = destination(output, overwrite)
     if not isinstance(run, str | os.PathLike):
         return _write(run, path)
-    location = store_location(run)
+    location = located(run)
     try:
         return _write(_opened(location), path)
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:

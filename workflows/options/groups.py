@@ -1,0 +1,226 @@
+"""The groups of options. A field here is a flag, a Python keyword and a key of a jobs file."""
+
+import operator
+from collections.abc import Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+from tensortap.pipeline.errors import UserError
+from tensortap.workflows.options import checks
+from tensortap.workflows.options.declaration import Group, option
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+_image, _input = partial(option, "Images"), partial(option, "Inputs")
+_emulation, _placement = partial(option, "Emulation"), partial(option, "Where it runs")
+_result = partial(option, "Results")
+
+
+class Preprocessing(Group):
+    """An image's value is (pixel * scale - mean) / std. `size` is the height and the width."""
+
+    size: tuple[int, int] | None = _image(
+        None, checks.image_size, "Resize to this. Default: the model's own size.", "HxW"
+    )
+    scale: float = _image(
+        1 / 255, checks.factor, "Multiplies pixels first. Default: 1/255.", "FACTOR"
+    )
+    mean: tuple[float, ...] = _image(
+        (0.0,), checks.numbers, "Subtracted next, by channel.", "A,B,C"
+    )
+    std: tuple[float, ...] = _image(
+        (1.0,), checks.positive_numbers, "Divides last, by channel.", "A,B,C"
+    )
+    channel_order: str = _image(
+        "rgb", checks.one_of("rgb", "bgr"), "What the model takes.", "rgb|bgr"
+    )
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        images = super().of(given)
+        if given.get("scale") is None and images._needs_scale():
+            raise UserError(
+                "--mean or --std is above 1, but pixels are scaled to 0..1 first. "
+                "Add --scale 1 if they are for pixels of 0..255, or else --scale 1/255."
+            )
+        return images
+
+    def changed(self) -> dict[str, Any]:
+        return super().changed() | ({"scale": self.scale} if self._needs_scale() else {})
+
+    def _needs_scale(self) -> bool:
+        return max(*self.mean, *self.std) > 1
+
+
+class Filling(Group):
+    """What stands in for an input that is not given."""
+
+    shapes: Mapping[str, tuple[int, ...]] | None = _input(
+        None,
+        checks.shapes,
+        "Set open dimensions, as x=1,3,224,224.",
+        "NAME=DIMS",
+        flags=("--shape",),
+        repeatable=True,
+        parse=checks.parse_shapes,
+    )
+    fill: str = _input(
+        "ones", checks.one_of("ones", "random"), "For inputs that are not given.", "ones|random"
+    )
+    seed: int = _input(0, checks.at_least(0), "For --fill random.", "N")
+
+
+class Inputs(Preprocessing, Filling):
+    """Those of one run. A batch has its dataset for `inputs` and `sample`."""
+
+    inputs: Any = _input(
+        None,
+        checks.anything,
+        "FILE or NAME=FILE: .npz, .npy, an image, raw .bin or .raw, ONNX .pb or a folder of them, "
+        "or Polygraphy's .json.",
+        "FILE",
+        flags=("--input", "-i"),
+        repeatable=True,
+    )
+    sample: str | None = _input(
+        None,
+        checks.text,
+        "One sample of a dataset, read as batch reads it: a file, a URL or GROUP.zarr[ROW].",
+        "SAMPLE",
+    )
+
+
+class Plugins(Group):
+    plugins: tuple[str, ...] = _emulation(
+        (),
+        checks.names,
+        "A module or .py file that registers operators.",
+        "MODULE",
+        flags=("--plugin",),
+        repeatable=True,
+    )
+
+
+class Emulation(Plugins):
+    """The pipeline knows the targets, formats and layers, and refuses a wrong name."""
+
+    target: str = _emulation(
+        "host", checks.word, "host, arm, opencl, ascend310 or ascend910b.", "NAME"
+    )
+    precision: str | None = _emulation(
+        None, checks.word, "What layers store. Default: the target's.", "fp32|fp16|bf16"
+    )
+    overflow: str = _emulation(
+        "inf", checks.word, "What a value past the format's range becomes.", "inf|saturate"
+    )
+    keep_fp32: tuple[str, ...] = _emulation(
+        (), checks.names, "A layer that rounds nothing.", "LAYER", repeatable=True
+    )
+    mem_reuse: bool = _emulation(
+        True,
+        checks.switch,
+        "Give each tensor its own buffer.",
+        flags=("--no-mem-reuse",),
+        parse=operator.not_,
+    )
+
+
+class Splitting(Group):
+    """How a job's tensors are cut. Each job of a batch has its own."""
+
+    blocks: int | None = _placement(
+        None, checks.block_count, "Split each tensor into up to N blocks.", "N"
+    )
+    memory_limit: int | None = _placement(
+        None,
+        checks.byte_count,
+        "Bound the plan's tensors, as 2GB. Default: this machine's memory.",
+        "SIZE",
+    )
+
+
+class JobOptions(Splitting, Emulation, Preprocessing, Filling):
+    """All that each job of a batch may set for itself."""
+
+
+class Placement(Group):
+    threads: int | None = _placement(
+        None, checks.at_least(1), "Threads, here or in each local worker.", "N"
+    )
+    workers: int | None = _placement(
+        None, checks.at_least(1), "Start a local cluster of N processes.", "N"
+    )
+    dashboard: bool = _placement(
+        False, checks.switch, "Run on a cluster, and print its dashboard's URL."
+    )
+    dashboard_address: str | None = _placement(
+        None, checks.text, "Where the dashboard listens. Default: loopback.", "HOST:PORT"
+    )
+    scheduler: str | None = _placement(
+        None, checks.text, "Run on an existing Dask cluster.", "ADDRESS"
+    )
+    client: "Client | None" = _placement(None, checks.anything)
+    preload: str | None = _placement(
+        None, checks.text, "Warm every worker with this file.", "FILE.json"
+    )
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        """`dashboard` may itself be the address."""
+        if isinstance(address := given.get("dashboard"), str):
+            given = {"dashboard_address": address, **given, "dashboard": bool(address)}
+        return super().of(given)
+
+    def __post_init__(self) -> None:
+        both = self.scheduler is not None and self.client is not None
+        if self.existing and (self.workers or self.threads or both):
+            raise UserError(
+                "An existing cluster has its own workers and threads. "
+                "Give --scheduler (or a client) alone, without --workers or --threads."
+            )
+        if self.existing and self.dashboard_address:
+            raise UserError(
+                "An existing cluster has its own dashboard. Leave out --dashboard-address."
+            )
+
+    @property
+    def existing(self) -> bool:
+        """Whether the cluster is the user's own."""
+        return self.scheduler is not None or self.client is not None
+
+    @property
+    def shows_dashboard(self) -> bool:
+        return self.dashboard or bool(self.dashboard_address)
+
+
+class BatchPlacement(Placement):
+    detach: bool = _placement(
+        False, checks.switch, "With --scheduler: leave the run to the cluster, and return."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.detach and not self.existing:
+            raise UserError("--detach needs --scheduler: a local cluster ends with this command.")
+
+
+class Output(Group):
+    output: str | None = _result(
+        None,
+        checks.text,
+        "Store the run here.",
+        "RUN.zarr",
+        flags=("--output", "-o"),
+        parse=checks.parse_store,
+    )
+    overwrite: bool = _result(False, checks.switch, "Replace an existing store or file.")
+
+
+class ProfileOutput(Output):
+    """With `dump` left as None, the environment decides."""
+
+    dump: bool | None = _result(None, checks.switch, "Write every tensor to the store.")
+    dump_only: tuple[str, ...] = _result(
+        (), checks.names, "Write the tensors that match.", "GLOB", repeatable=True
+    )
