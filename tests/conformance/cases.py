@@ -1,7 +1,9 @@
 """Runs ONNX's node cases through the whole pipeline."""
 
 import functools
+import tempfile
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +13,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from tensortap.pipeline.errors import UserError
-from tensortap.workflows.profile.backend import Backend
+from tensortap.workflows.profile.profiler import Profiler
 
 # The cases feed even their axes and shapes, which keeps most block rules from being used.
 # So the last way turns every input but the first into a weight, as real models have them.
@@ -38,14 +40,27 @@ def run_case(case, blocks, with_weights):
             model, feeds = case.model, [_value(x) for x in inputs]
             if with_weights:
                 model, feeds = _with_weights(model, feeds)
-            prepared = Backend.prepare(model, blocks=blocks, threads=2)
-            run = prepared.profile(feeds)
+            run = _profile(model, feeds, blocks)
             expected = [_value(x) for x in outputs]
-            Runner.assert_similar_outputs(expected, prepared.outputs(run), case.rtol, case.atol)
+            Runner.assert_similar_outputs(expected, _outputs(model, run), case.rtol, case.atol)
             rows += run.to_dict()["tensors"]
     except (AssertionError, UserError) as error:
         return Result(" ".join(str(error).split())[:300])
     return Result(None, all(r["native"] for r in rows), any(r["blocks"] > 1 for r in rows))
+
+
+def _profile(model, feeds, blocks):
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, path := Path(folder, "model.onnx"))
+        profiler = Profiler(path, blocks=blocks, threads=2)
+        return profiler.run(dict(zip(profiler.input_names, feeds, strict=True)), dump=False)
+
+
+def _outputs(model, run):
+    """In the types that the model declares, since a run holds half types as float32."""
+    codes = [(out.name, out.type.tensor_type.elem_type) for out in model.graph.output]
+    to_dtype = onnx.helper.tensor_dtype_to_np_dtype
+    return [np.asarray(run.tensor(name), to_dtype(code) if code else None) for name, code in codes]
 
 
 def _value(x):
