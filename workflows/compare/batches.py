@@ -67,7 +67,8 @@ def _errors(samples: Array, alone: Entry) -> list[float]:
         single = read_whole(alone)
         return [-Deviation.of(single, sample).snr_db for sample in samples]
     rows = np.array([as_row(mean_std_of([sample])) for sample in samples])
-    return list(map(float, gap(np.array(as_row(alone.statistics)), rows).error))
+    errors, _ = gap(np.array(as_row(alone.statistics)), rows)
+    return list(map(float, errors))
 
 
 def _one_sample(batch: Entry, alone: Entry, sample: int) -> Entry:

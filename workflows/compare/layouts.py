@@ -29,7 +29,7 @@ def layouts_of(dump: Entry, shape: Shape) -> list[tuple[Layout, Shape]]:
     for layout in LAYOUTS.values() if dump.values and math.prod(shape) else ():
         with contextlib.suppress(ValueError):  # the layout does not take this rank
             packed = layout.packed_shape(TensorType(shape, dtype))
-            if _holds(dump, packed) or (dump.flat and _size(dump) == math.prod(packed)):
+            if _holds(dump, packed) or (dump.flat and math.prod(dump.shape) == math.prod(packed)):
                 found.append((layout, packed))
     return found
 
@@ -50,9 +50,5 @@ def read_whole(entry: Entry) -> Array:
 
 def _holds(dump: Entry, shape: Shape) -> bool:
     if len(dump.shape) == 1:
-        return _size(dump) == math.prod(shape)
+        return math.prod(dump.shape) == math.prod(shape)
     return [n for n in dump.shape if n != 1] == [n for n in shape if n != 1]
-
-
-def _size(entry: Entry) -> int:
-    return math.prod(entry.shape)

@@ -6,7 +6,6 @@ statistics may miss a fault but cannot invent one. `ave_grow_rate` is too ill-co
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,13 +15,6 @@ from tensortap.workflows.formats.side import MeanStd
 
 # Each side prints six decimals.
 RESOLUTION = 1.5e-6
-
-
-class Gap(NamedTuple):
-    """The least RMS error that the statistics allow, and the reference's RMS."""
-
-    error: Array
-    scale: Array
 
 
 def mean_std_of(runs: Iterable[Array]) -> MeanStd:
@@ -39,8 +31,11 @@ def as_row(statistics: MeanStd | None) -> tuple[float, float]:
     return statistics.mean, -1.0 if statistics.std is None else statistics.std
 
 
-def gap(reference: Array, other: Array) -> Gap:
-    """Of rows from `as_row`, which broadcast. Sides that are non-finite in one way have no gap."""
+def gap(reference: Array, other: Array) -> tuple[Array, Array]:
+    """The least RMS error that the statistics allow, and the reference's RMS.
+
+    Of rows from `as_row`, which broadcast. Sides that are non-finite in one way have no gap.
+    """
     (mean, std), (other_mean, other_std) = np.moveaxis(reference, -1, 0), np.moveaxis(other, -1, 0)
     with np.errstate(all="ignore"):
         spread = np.where((std < 0) | (other_std < 0), 0, std - other_std)
@@ -49,4 +44,4 @@ def gap(reference: Array, other: Array) -> Gap:
     alike = ~np.isfinite(mean) & ((mean == other_mean) | (np.isnan(mean) & np.isnan(other_mean)))
     error = np.where(alike, 0, np.where(np.isnan(error), np.inf, error))
     unknown = (std == -2) | (other_std == -2)
-    return Gap(np.where(unknown, np.inf, error), np.where(np.isfinite(scale), scale, 0))
+    return np.where(unknown, np.inf, error), np.where(np.isfinite(scale), scale, 0)

@@ -38,7 +38,7 @@ def size_line(summary: Summary) -> str:
 
 def format_of(precision: str) -> FloatFormat:
     """A float32 run is held against fp16, which is where it would fail first."""
-    return next((form for form in (FP16, BF16) if form.name == precision), FP16)
+    return BF16 if precision == BF16.name else FP16
 
 
 def peak_of(row: Row) -> float | None:

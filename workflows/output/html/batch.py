@@ -65,7 +65,7 @@ def _jobs_page(jobs: Sequence[NamedJob], key_numbers: dict[str, str]) -> Page:
         }
         for job, (tone, _) in zip(jobs, verdicts, strict=True)
     ]
-    sections = [Section("Jobs", table=Table.of(_JOBS, rows))]
+    sections = [Section("Jobs", table=Table(_JOBS, rows))]
     for job, verdict in zip(jobs, verdicts, strict=True):
         sections.append(Section(job.name, " ".join([verdict.sentence, *totals(job)])))
         sections += [replace(s, title=f"{job.name}: {s.title}") for s in _sections(job)]
@@ -128,8 +128,8 @@ def _sections(summary: JobSummary) -> Iterator[Section]:
         failures = [
             {"sample": f.sample, "error": f.error.replace("\n", " ")} for f in summary.failed
         ]
-        yield Section("Failed samples", table=Table.of(_FAILURES, failures))
+        yield Section("Failed samples", table=Table(_FAILURES, failures))
     if summary.transdata:
         yield from conversion_sections(summary.transdata)
     if entries:
-        yield Section("Tensors", table=Table.of(_FIELDS, entries))
+        yield Section("Tensors", table=Table(_FIELDS, entries))

@@ -71,4 +71,4 @@ def _sections(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Sect
         yield Section("The first tensor that differs", cards=[card], histograms=histograms)
     track = Track(entries, {1: measurements.index(first)} if first else {})
     yield from error_section(track, limits.min_snr_db, "Against the reference. Higher is better.")
-    yield Section("Tensors", table=Table.of(_FIELDS, entries))
+    yield Section("Tensors", table=Table(_FIELDS, entries))

@@ -67,8 +67,8 @@ def conversion_sections(summary: TransDataSummary) -> Iterator[Section]:
         yield Section("Conversions by category", caption, [plot], cards)
     if savings := [fields_of(s) | {"because": cause_words(s)} for s in summary.ranking]:
         caption = "The most that fixing each cause would save."
-        yield Section("Worth removing", caption, table=Table.of(_SAVINGS, savings))
-    table = Table.of(_CONVERSIONS, entries) if entries else None
+        yield Section("Worth removing", caption, table=Table(_SAVINGS, savings))
+    table = Table(_CONVERSIONS, entries) if entries else None
     yield Section("Conversions", "" if categories else NO_FORMATS, table=table)
 
 

@@ -89,9 +89,9 @@ def _sections(summary: DiagnosisSummary) -> Iterator[Section]:
     yield from range_section(track, format_of(precision), caption)
     if hazards := list(map(fields_of, summary.hazards)):
         caption = "On these inputs the outputs are not affected. On others they may be."
-        yield Section("Out of range", caption, table=Table.of(_HAZARDS, hazards))
+        yield Section("Out of range", caption, table=Table(_HAZARDS, hazards))
     yield Section("Outputs", table=_outputs(summary))
-    yield Section("Tensors", table=Table.of(_FIELDS, entries))
+    yield Section("Tensors", table=Table(_FIELDS, entries))
 
 
 def _cards(summary: DiagnosisSummary) -> Iterator[Card]:
@@ -115,4 +115,4 @@ def _outputs(summary: DiagnosisSummary) -> Table:
         {"name": o.name, "before": output_state(o, limit), "after": after.get(o.name)}
         for o in summary.outputs
     ]
-    return Table.of(_OUTPUTS, rows)
+    return Table(_OUTPUTS, rows)

@@ -1,15 +1,18 @@
-"""What a report says, apart from how it looks. Every string here is plain text."""
+"""What a report says. Every string here is plain text, which the templates escape."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+
+import jinja2
+from bokeh.embed import components
+from bokeh.models import Plot
+from bokeh.resources import Resources
+from markupsafe import Markup
 
 from tensortap.workflows.output.html.histograms import Histogram
 from tensortap.workflows.output.html.table import Table
 from tensortap.workflows.profile.overview import Headline
-
-if TYPE_CHECKING:
-    from bokeh.models import Plot
+from tensortap.workflows.text import printable
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +30,7 @@ class Card:
 class Section:
     title: str
     caption: str = ""
-    plots: Sequence["Plot"] = ()
+    plots: Sequence[Plot] = ()
     cards: Sequence[Card] = ()
     histograms: Sequence[Histogram] = ()
     table: Table | None = None
@@ -44,3 +47,22 @@ class Page:
     sections: Sequence[Section]
     notes: Sequence[str] = ()
     warnings: Sequence[str] = ()
+
+
+def page_html(page: Page) -> str:
+    plots = [plot for section in page.sections for plot in section.plots]
+    script, places = components(plots) if plots else ("", [])
+    library = Resources(mode="inline", components=["bokeh"], log_level="warn")
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return templates.get_template("page.html").render(
+        page=page,
+        places={plot.id: Markup(place) for plot, place in zip(plots, places, strict=True)},
+        scripts=Markup(library.render_js() + script if plots else ""),
+    )

@@ -52,7 +52,7 @@ def _type(part: str) -> dict[str, str]:
 
 def add_tooltip(plot: Any, glyphs: Any, fields: Sequence[Field], entries: Sequence[Entry]) -> None:
     """`glyphs` has one glyph for each entry."""
-    fields = Table.of(fields, entries).fields
+    fields = Table(fields, entries).fields
     for field in fields:
         glyphs.data_source.data[field.key] = list(map(field.text, entries))
     lines = [(field.title, f"@{field.key}") for field in fields]

@@ -69,7 +69,7 @@ def _sections(summary: Summary, entries: Sequence[Entry], store: str | None) -> 
     yield time_section(track)
     if summary.transdata:
         yield from conversion_sections(summary.transdata)
-    yield Section("Tensors", table=Table.of(_FIELDS, entries))
+    yield Section("Tensors", table=Table(_FIELDS, entries))
 
 
 def _histograms(flagged: set[str], form: FloatFormat, store: str | None) -> Section:

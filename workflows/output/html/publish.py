@@ -18,9 +18,8 @@ from tensortap.workflows.output.html.batch import batch_entries, batch_page
 from tensortap.workflows.output.html.comparison import comparison_entries, comparison_page
 from tensortap.workflows.output.html.conversions import transdata_page
 from tensortap.workflows.output.html.diagnosis import diagnosis_entries, diagnosis_page
-from tensortap.workflows.output.html.html import page_html
 from tensortap.workflows.output.html.overlay import overlay
-from tensortap.workflows.output.html.page import Page
+from tensortap.workflows.output.html.page import Page, page_html
 from tensortap.workflows.output.html.profile import profile_entries, profile_page
 from tensortap.workflows.output.html.table import PEAK, SNR
 from tensortap.workflows.profile.run import Run, open_run

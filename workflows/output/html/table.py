@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from tensortap.pipeline.store.strict_json import to_json
 from tensortap.workflows.output.text.table import open_dims
@@ -33,21 +32,13 @@ class Field(NamedTuple):
         return printable(value)
 
 
-@dataclass(frozen=True, slots=True)
 class Table:
-    """An entry with a `flag`, which is a word or two, is marked."""
+    """Empty columns are left out. An entry with a `flag`, which is a word or two, is marked."""
 
-    fields: Sequence[Field]
-    entries: Sequence[Entry]
-
-    @classmethod
-    def of(cls, fields: Sequence[Field], entries: Sequence[Entry]) -> Self:
-        """Without the columns that are empty."""
-        return cls([field for field in fields if any(map(field.text, entries))], entries)
-
-    @property
-    def flagged(self) -> list[int]:
-        return [at for at, entry in enumerate(self.entries) if entry.get("flag")]
+    def __init__(self, fields: Sequence[Field], entries: Sequence[Entry]) -> None:
+        self.fields = [field for field in fields if any(map(field.text, entries))]
+        self.entries = entries
+        self.flagged = [at for at, entry in enumerate(entries) if entry.get("flag")]
 
     def to_dict(self) -> dict[str, Any]:
         """What the page's script reads."""

@@ -25,10 +25,8 @@ class Column(NamedTuple):
     spare: bool = False
 
 
-def lay_out(
-    columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int
-) -> tuple[str, list[str]]:
-    """The header with its rule, and the text of each row. Empty columns are left out."""
+def lay_out(columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int) -> list[str]:
+    """The header with its rule, then the text of each row. Empty columns are left out."""
     table = [[column.title for column in columns], *(list(map(printable, row)) for row in rows)]
     widths = [max(map(cell_len, cells)) for cells in zip(*table, strict=True)]
     shown = [at for at in range(len(columns)) if not rows or any(row[at] for row in rows)]
@@ -46,14 +44,14 @@ def lay_out(
             break
         widths[widest] -= 1
     header, *lines = ("\n".join(_lines(columns, widths, cells)) for cells in table)
-    return f"{header}\n{'-' * (sum(widths) + gaps)}", lines
+    return [f"{header}\n{'-' * (sum(widths) + gaps)}", *lines]
 
 
 def styled_table(
     columns: Sequence[Column], rows: Sequence[tuple[Sequence[str], str | None]], width: int
 ) -> Text:
     """Of each row's cells and its style."""
-    header, lines = lay_out(columns, [cells for cells, _ in rows], width)
+    header, *lines = lay_out(columns, [cells for cells, _ in rows], width)
     text = Text.assemble((f"{header}\n", "bold"))
     for line, (_, style) in zip(lines, rows, strict=True):
         text.append(f"{line}\n", style)

@@ -120,9 +120,8 @@ def _spread(screen: _Screen, causes: Sequence[Cause], alone: bool) -> None:
     )
     worst = sorted(causes, key=lambda cause: cause.local_snr_db)[:_MAX_CAUSES]
     rows = [[c.layer, c.op, decibels(c.local_snr_db)] for c in worst]
-    header, lines = lay_out(_RANKING, rows, screen.width - 2)
     screen.say("Those that lose most, each alone on exact inputs:", indent=2)
-    screen.verbatim("\n".join([header, *lines]), indent=2)
+    screen.verbatim("\n".join(lay_out(_RANKING, rows, screen.width - 2)), indent=2)
 
 
 def _hazards(screen: _Screen, hazards: Sequence[Fault]) -> None:

@@ -44,7 +44,6 @@ def _model_table(result: OperatorList, width: int) -> list[str]:
     rows = [
         (o.op, o.domain, str(o.layers), _runs_on(o), o.first_layer or "") for o in result.operators
     ]
-    header, lines = lay_out(_COLUMNS, rows, width)
     if missing := [operator for operator in result.operators if not operator.supported]:
         verdict = (
             f"{counted(len(missing), 'operator')} cannot be run. "
@@ -54,4 +53,4 @@ def _model_table(result: OperatorList, width: int) -> list[str]:
         verdict = f"Every operator can be run. onnx.reference computes {counted(slow, 'layer')}."
     else:
         verdict = "Every operator runs on a kernel of tensortap's own."
-    return [header, *lines, "", wrapped(verdict, width)]
+    return [*lay_out(_COLUMNS, rows, width), "", wrapped(verdict, width)]

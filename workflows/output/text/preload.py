@@ -19,10 +19,9 @@ def preload_table(result: Preloaded, width: int) -> str:
         [trial.op, described(trial.inputs), described(trial.outputs), f"{cold:.1f}", f"{warm:.1f}"]
         for trial, cold, warm in result._timings
     ]
-    header, lines = lay_out(_COLUMNS, rows, width)
     notes = [
         f"{len(rows)} loaded, {len(result._skipped)} skipped. Times are the host's.",
         *(f"Skipped {op}. {reason}" for op, reason in result._skipped),
     ]
-    table = [header, *lines, ""] if rows else []
+    table = [*lay_out(_COLUMNS, rows, width), ""] if rows else []
     return "\n".join([*table, *(wrapped(note, width) for note in notes)]) + "\n"
