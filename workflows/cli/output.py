@@ -4,18 +4,18 @@ import logging
 import os
 import shutil
 import sys
-from typing import TYPE_CHECKING, TextIO
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TextIO, TypeVar
 
 from tensortap.workflows.text import as_json, printable
 
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from tensortap.pipeline.analysis.diagnosis.summary import DiagnosisSummary
     from tensortap.pipeline.analysis.profile.summary import Summary
-    from tensortap.workflows.batch.summary import JobsSummary, JobSummary
     from tensortap.workflows.transdata import TransData
 
+T = TypeVar("T")
 _WIDTH_OF_A_FILE = 120
 
 
@@ -24,9 +24,18 @@ def width() -> int:
 
 
 def print_json(result: object) -> None:
+    """Of a job's result, or of a record."""
     from tensortap.pipeline.store.strict_json import to_json  # --help needs no NumPy
 
-    sys.stdout.write(as_json(to_json(result)))
+    sys.stdout.write(as_json(result.to_dict() if hasattr(result, "to_dict") else to_json(result)))
+
+
+def print_result(result: T, as_text: "Callable[[T, int], str | Text]", json: bool) -> None:
+    """`as_text` lays the result out within a width."""
+    if json:
+        print_json(result)
+    else:
+        print_text(as_text(result, width()))
 
 
 def print_text(text: "str | Text") -> None:
@@ -58,28 +67,7 @@ def print_summary(summary: "Summary", form: str, json: bool) -> None:
 def print_transdata(result: "TransData", json: bool) -> None:
     from tensortap.workflows.output.text.transdata import transdata_text
 
-    if json:
-        print_json(result.to_dict())
-    else:
-        print_text(transdata_text(result._summary, width()))
-
-
-def print_batch(summary: "JobSummary | JobsSummary", json: bool) -> None:
-    from tensortap.workflows.output.text.batch import batch_table
-
-    if json:
-        print_json(summary)
-    else:
-        print_text(batch_table(summary, width()))
-
-
-def print_diagnosis(summary: "DiagnosisSummary", json: bool, every_kept: bool = False) -> None:
-    from tensortap.workflows.output.text.diagnosis import diagnosis_text
-
-    if json:
-        print_json(summary)
-    else:
-        print_text(diagnosis_text(summary, width(), every_kept))
+    print_result(result, lambda _, width: transdata_text(result._summary, width), json)
 
 
 def print_message(label: str, message: str) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import print_batch
+from tensortap.workflows.cli.output import print_result
 from tensortap.workflows.cli.progress import progress_display
 from tensortap.workflows.options.groups import BatchPlacement, JobOptions, Output
 
@@ -28,9 +28,10 @@ def batch(
     Example: tensortap batch model.onnx images/ --size 320x320 --precision fp16 -o run.zarr
     """
     from tensortap.workflows.batch.command import run_batch
+    from tensortap.workflows.output.text.batch import batch_table
 
     with progress_display() as watcher:
         summary = run_batch(model, dataset, keywords, watcher)._summary
     if json or "detach" not in keywords:
-        print_batch(summary, json)
+        print_result(summary, batch_table, json)
     return bool(summary.failed) and "detach" not in keywords

@@ -1,11 +1,12 @@
 """`tensortap compare`."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import print_json, print_text, width
+from tensortap.workflows.cli.output import print_result
 
 
 def compare(
@@ -41,8 +42,5 @@ def compare(
     comparison = compare_runs(reference, other, min_snr=min_snr)
     if html is not None:
         report(comparison, html, overwrite=overwrite)
-    if json:
-        print_json(comparison.to_dict())
-    else:
-        print_text(comparison_text(comparison, width(), every_row))
+    print_result(comparison, partial(comparison_text, every_row=every_row), json)
     raise typer.Exit(int(comparison.verdict != "match"))

@@ -1,11 +1,12 @@
 """`tensortap diagnose`."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import print_diagnosis
+from tensortap.workflows.cli.output import print_result
 from tensortap.workflows.options.groups import Emulation, Inputs, Output, Placement, Splitting
 
 
@@ -29,7 +30,8 @@ def diagnose(
     Example: tensortap diagnose model.onnx -i inputs.npz --precision fp16 --fix fixed.onnx
     """
     from tensortap.workflows.diagnose.command import diagnose as diagnosed
+    from tensortap.workflows.output.text.diagnosis import diagnosis_text
 
     summary = diagnosed(model, min_snr=min_snr, fix=fix, **keywords)._summary
-    print_diagnosis(summary, json, every_kept=bool(fix) and not summary.fix)
+    print_result(summary, partial(diagnosis_text, every_kept=bool(fix) and not summary.fix), json)
     return "degraded" in (summary.verdict, summary.fix and summary.fix.verdict)

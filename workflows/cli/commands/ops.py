@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import print_json, print_text, width
+from tensortap.workflows.cli.output import print_result
 from tensortap.workflows.options.groups import Plugins
 
 
@@ -25,8 +25,5 @@ def ops(
     from tensortap.workflows.output.text.operators import operator_text
 
     result = list_ops(model, **keywords)
-    if json:
-        print_json(result.to_dict())
-    else:
-        print_text(operator_text(result, width()))
+    print_result(result, operator_text, json)
     return not result.supported

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import print_json, print_text, width
+from tensortap.workflows.cli.output import print_result
 
 
 def preload(
@@ -23,9 +23,6 @@ def preload(
     from tensortap.workflows.preload import preload
 
     result = preload(file)
-    if json:
-        print_json(result.to_dict())
-    else:
-        print_text(preload_table(result, width()))
+    print_result(result, preload_table, json)
     if strict and result._skipped:
         raise typer.Exit(1)

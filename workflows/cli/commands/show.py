@@ -1,23 +1,14 @@
 """`tensortap show`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tensortap.pipeline.errors import UserError, did_you_mean
-from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import (
-    print_batch,
-    print_diagnosis,
-    print_json,
-    print_message,
-    print_summary,
-    print_text,
-    print_transdata,
-    width,
-)
+from tensortap.workflows.cli import options, output
 
 
 def show(
@@ -53,7 +44,7 @@ def show(
     elif kind == "diagnosis":
         _show_diagnosis(located(store), json)
     else:
-        print_transdata(open_transdata(store), json)
+        output.print_transdata(open_transdata(store), json)
 
 
 def _show_profile(
@@ -66,44 +57,41 @@ def _show_profile(
     if tensor is None:
         if save is not None:
             raise UserError("--save needs a tensor: tensortap show RUN TENSOR --save FILE.npy")
-        print_summary(run._summary, form, json)
+        output.print_summary(run._summary, form, json)
         return
     row = run._row(tensor)
     if save is not None:
         save_tensor(run, tensor, save, overwrite)
-    if json:
-        print_json(row)
-    elif form == "table":
-        values = run.tensor(tensor) if row.path and save is None else None
-        print_text(tensor_details(row, values, width()))
+    if json or form == "table":
+        values = run.tensor(tensor) if row.path and not (json or save) else None
+        output.print_result(row, partial(tensor_details, values=values), json)
     else:
-        print_summary(replace(run._summary, tensors=(row,)), form, json)
+        output.print_summary(replace(run._summary, tensors=(row,)), form, json)
 
 
 def _show_batch(store: str, tensor: str | None, json: bool) -> None:
     from tensortap.workflows.batch.result import open_batch
     from tensortap.workflows.batch.summary import JobsSummary
+    from tensortap.workflows.output.text.batch import batch_table
     from tensortap.workflows.output.text.table import tensor_details
 
     summary = open_batch(store)._summary
     if tensor is None:
-        print_batch(summary, json)
+        output.print_result(summary, batch_table, json)
         return
     if isinstance(summary, JobsSummary):
         raise UserError(f"{store} holds several jobs. Name one, as {summary.jobs[0].store}.")
     rows = {row.name: row for row in summary.tensors}
     if tensor not in rows:
         raise UserError(f"The batch has no tensor {tensor!r}.{did_you_mean(tensor, rows)}")
-    if json:
-        print_json(rows[tensor])
-    else:
-        print_text(tensor_details(rows[tensor], None, width()))
+    output.print_result(rows[tensor], tensor_details, json)
 
 
 def _show_diagnosis(location: str, json: bool) -> None:
     from tensortap.workflows.diagnose.result import open_diagnosis
+    from tensortap.workflows.output.text.diagnosis import diagnosis_text
 
     summary = open_diagnosis(location)._summary
     for warning in summary.warnings:
-        print_message("warning", warning)
-    print_diagnosis(summary, json)
+        output.print_message("warning", warning)
+    output.print_result(summary, diagnosis_text, json)

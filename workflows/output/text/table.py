@@ -42,7 +42,7 @@ def summary_table(summary: Summary, width: int) -> Text:
     return text
 
 
-def tensor_details(row: object, values: Array | None, width: int) -> str:
+def tensor_details(row: object, width: int, values: Array | None = None) -> str:
     """Every key of a profile's or a batch's row, on a line of its own."""
     entries = {key: value for key, value in to_json(row).items() if value is not None}
     if "shape" in entries:
