@@ -2,15 +2,14 @@
 
 import logging
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensortap.ops.tensors import TensorType
 from tensortap.ops.vision.operators import VISION_OPS
 from tensortap.pipeline.engine.trials import Trial
 from tensortap.pipeline.errors import did_you_mean
+from tensortap.pipeline.store.strict_json import to_json
 from tensortap.workflows.formats.preload import parse_entry, read_operations
 
 _log = logging.getLogger(__name__)
@@ -40,8 +39,8 @@ class Preloaded:
         entries = [
             {
                 "op": trial.op,
-                "inputs": _tensors(trial.inputs),
-                "outputs": _tensors(trial.outputs),
+                "inputs": to_json(trial.inputs),
+                "outputs": to_json(trial.outputs),
                 "cold_us": cold_us,
                 "warm_us": warm_us,
             }
@@ -57,8 +56,7 @@ class Preloaded:
 def preload(file: str | os.PathLike[str]) -> Preloaded:
     """Check each entry of a preload file, and time it in this process: cold, then warm."""
     trials, skipped = _read_trials(Path(file))
-    timings = [_timed(trial) for trial in trials]
-    return Preloaded(timings, skipped)
+    return Preloaded([_timed(trial) for trial in trials], skipped)
 
 
 def trials_to_warm(file: str | None) -> list[Trial]:
@@ -81,7 +79,7 @@ def _read_trials(path: Path) -> tuple[list[Trial], list[Skipped]]:
             continue
         for number, entry in enumerate(entries, 1):
             try:
-                trials.append(Trial.checked(op, *parse_entry(op, entry)))
+                trials.append(parse_entry(op, entry))
             except ValueError as error:
                 stop = "" if str(error).endswith((".", "?")) else "."
                 skipped.append(Skipped(op, f"Entry {number}: {error}{stop}"))
@@ -91,7 +89,3 @@ def _read_trials(path: Path) -> tuple[list[Trial], list[Skipped]]:
 def _timed(trial: Trial) -> Timing:
     cold, *warm = (trial.run() * 1e6 for _ in range(1 + _WARM_RUNS))
     return Timing(trial, cold, min(warm))
-
-
-def _tensors(tensors: Sequence[TensorType]) -> list[dict[str, Any]]:
-    return [{"shape": list(tensor.shape), "dtype": tensor.dtype.name} for tensor in tensors]

@@ -12,6 +12,7 @@ from tensortap.pipeline.engine.streaming import Operation, stream
 from tensortap.pipeline.engine.trials import described
 from tensortap.pipeline.errors import UserError, did_you_mean
 from tensortap.pipeline.store.locations import is_url
+from tensortap.pipeline.store.strict_json import to_json
 from tensortap.workflows.apply.destinations import check_destination, destination
 from tensortap.workflows.inputs.operands import Operand, open_operand
 from tensortap.workflows.options.declaration import takes
@@ -31,8 +32,7 @@ class Applied:
 
     def to_dict(self) -> dict[str, Any]:
         """What `tensortap apply --json` prints."""
-        kind = {"shape": list(self._type.shape), "dtype": self._type.dtype.name}
-        outputs = [{"path": str(path), **kind} for path in self._paths]
+        outputs = [{"path": str(path), **to_json(self._type)} for path in self._paths]
         return {"op": self._op, "outputs": outputs, "blocks": self._blocks}
 
     def __repr__(self) -> str:

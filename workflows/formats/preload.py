@@ -9,11 +9,12 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 from tensortap.ops.tensors import Shape, TensorType
 from tensortap.ops.vision.operators import VISION_OPS
 from tensortap.ops.vision.pixels import TypeName, named_type
+from tensortap.pipeline.engine.trials import Trial
 from tensortap.pipeline.errors import UserError, did_you_mean, listing
 
 _MAX_FILE_BYTES = 4 << 20
@@ -34,12 +35,6 @@ _FILE_ATTRIBUTES = {
 }
 
 
-class Entry(NamedTuple):
-    inputs: tuple[TensorType, ...]
-    outputs: tuple[TensorType, ...]
-    attributes: dict[str, Any]
-
-
 def read_operations(path: Path) -> dict[str, list[object]]:
     """Each operator's entries, still unchecked."""
     if path.suffix.lower() != ".json":
@@ -58,14 +53,15 @@ def read_operations(path: Path) -> dict[str, list[object]]:
         raise UserError(f"{path} is not a valid preload file: {error}.") from None
 
 
-def parse_entry(op: str, entry: object) -> Entry:
+def parse_entry(op: str, entry: object) -> Trial:
     fields = _fields(entry, "it", _TENSOR_KEYS, _ATTRIBUTE_KEYS)
     for key, text in fields.items():
         if not isinstance(text, str) or len(text) > _MAX_TEXT_LENGTH:
             raise ValueError(f"{key} must be a string of at most {_MAX_TEXT_LENGTH} characters")
         if forbidden := _FORBIDDEN.search(text):
             raise ValueError(f"{key} may not contain {forbidden[0]!r}")
-    return Entry(_tensors(fields, "input"), _tensors(fields, "output"), _attributes(op, fields))
+    inputs, outputs = _tensors(fields, "input"), _tensors(fields, "output")
+    return Trial.checked(op, inputs, outputs, _attributes(op, fields))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
