@@ -11,10 +11,11 @@ from tensortap.ops.vision.operators import VISION_OPS
 from tensortap.pipeline.engine.streaming import Operation, stream
 from tensortap.pipeline.engine.trials import described
 from tensortap.pipeline.errors import UserError, did_you_mean
+from tensortap.pipeline.ir.sources import Source
 from tensortap.pipeline.store.locations import is_url
 from tensortap.pipeline.store.strict_json import to_json
 from tensortap.workflows.apply.destinations import check_destination, destination
-from tensortap.workflows.inputs.operands import Operand, open_operand
+from tensortap.workflows.inputs.operands import grain_of, open_operand
 from tensortap.workflows.options.declaration import takes
 from tensortap.workflows.options.groups import Output, Placement, Splitting
 from tensortap.workflows.options.paths import Place, several
@@ -54,8 +55,8 @@ def apply(
     if len({path.resolve() for path in paths}) < len(paths):
         raise UserError("Two outputs have the same path. Give each its own.")
     needs_channels = 2 not in VISION_OPS[op].ranks
-    operands = [open_operand(path, needs_channels) for path in _paths(inputs)]
-    operation = _operation(op, operands, attributes or {}, len(paths))
+    sources = [open_operand(path, needs_channels) for path in _paths(inputs)]
+    operation = _operation(op, sources, attributes or {}, len(paths))
     for path in paths:
         check_destination(path, operation.output, overwrite)
     grid = operation.blocks(Splitting.of(keywords).blocks)
@@ -65,7 +66,6 @@ def apply(
             for path in paths
         ]
         in_tasks = [write if parallel else None for write, parallel in files]
-        sources = [operand.source for operand in operands]
         with closing(open_executor(placement)) as executor:
             for number, block, values in stream(operation, grid, sources, in_tasks, executor):
                 files[number].write(block, values)
@@ -89,9 +89,9 @@ def _paths(given: Place | Sequence[Place]) -> list[Path]:
 
 
 def _operation(
-    op: str, operands: Sequence[Operand], given: Mapping[str, Any], outputs: int
+    op: str, sources: Sequence[Source], given: Mapping[str, Any], outputs: int
 ) -> Operation:
-    operator, inputs = VISION_OPS[op], tuple(operand.source.type for operand in operands)
+    operator, inputs = VISION_OPS[op], tuple(source.type for source in sources)
     try:
         parsed = {name: operator.parse(name, value) for name, value in given.items()}
         attributes = operator.with_outputs(parsed, outputs)
@@ -99,4 +99,4 @@ def _operation(
     except ValueError as error:
         raise UserError(f"{op} cannot run on {described(inputs) or 'nothing'}: {error}.") from None
     assert isinstance(output, TensorType), "every input's shape is known"
-    return Operation(op, attributes, inputs, tuple(x.grain for x in operands), output)
+    return Operation(op, attributes, inputs, tuple(map(grain_of, sources)), output)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import zarr
@@ -23,31 +23,26 @@ from tensortap.workflows.formats.npy import Npy
 _LARGE_CHUNK_BYTES = 1 << 20
 
 
-class Operand(NamedTuple):
-    """`grain` is the least box that can be read from the source."""
-
-    source: Source
-    grain: Shape
-
-
-def open_operand(path: Path, needs_channels: bool) -> Operand:
+def open_operand(path: Path, needs_channels: bool) -> Source:
     """With `needs_channels`, a grey image is HWC instead of HW."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    if path.is_dir():
-        operand = _open_zarr(path)
-    else:
-        source = _open_file(path, needs_channels)
-        operand = Operand(source, (1,) * source.type.ndim)
-    if not operand.source.type.size:
-        raise UserError(f"{path} is empty: its shape is {dims(operand.source.type.shape)}.")
-    return operand
+    source = _open_zarr(path) if path.is_dir() else _open_file(path, needs_channels)
+    if not source.type.size:
+        raise UserError(f"{path} is empty: its shape is {dims(source.type.shape)}.")
+    return source
+
+
+def grain_of(source: Source) -> Shape:
+    """The smallest box that can be read from it."""
+    return source.chunks if isinstance(source, _ZarrSource) else (1,) * source.type.ndim
 
 
 @dataclass(frozen=True, slots=True)
 class _ZarrSource:
     path: Path
     type: TensorType
+    chunks: Shape
 
     def read(self, block: Block) -> Array:
         with decoding(self.path, "a Zarr array"):
@@ -61,7 +56,7 @@ class _ZarrSource:
             return out
 
 
-def _open_zarr(path: Path) -> Operand:
+def _open_zarr(path: Path) -> Source:
     with decoding(path, "a Zarr array"):
         array = zarr.open(path, mode="r")
         if isinstance(array, zarr.Group):
@@ -72,7 +67,7 @@ def _open_zarr(path: Path) -> Operand:
                 f"Save it with chunks of at most {MAX_BYTES_AT_ONCE >> 30} GiB."
             )
         kind = TensorType(array.shape, array.dtype.newbyteorder("="))
-        return Operand(_ZarrSource(path, kind), array.chunks)
+        return _ZarrSource(path, kind, array.chunks)
 
 
 def _chunk_bytes(array: "zarr.Array[Any]") -> int:

@@ -1,7 +1,7 @@
 """The main job: the statistics of every tensor of a model."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from tensortap.ops.tensors import Array
@@ -84,9 +84,17 @@ class Profiler:
             return Run(summary, None, outputs)
         location = located(dated_store() if out.output is None else out.output)
         check_writable(location, out.overwrite)
-        run = self._profile_into(location, plan, feeds, numerics, dumped, out.overwrite)
+        with StoreWriter.replacing(location, "profile", out.overwrite) as store:
+            if dumped:
+                self._executor.check_reaches(location)
+            taps = dump_taps(plan, store, dumped) if dumped else {}
+            summary, outputs, records = self._profile(plan, feeds, numerics, taps)
+            lods = dump_offsets(plan, store, dumped, feeds, records)
+            arrays: dict[str, Any] = {"run": store.token} if dumped else {}
+            arrays |= {"lods": lods} if lods else {}
+            store.publish({"summary": to_json(summary) | arrays})
         _log.info(f"The run is stored in {location}")
-        return run
+        return Run(summary, location, outputs, arrays)
 
     def close(self) -> None:
         self._executor.close()
@@ -96,26 +104,6 @@ class Profiler:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _profile_into(
-        self,
-        location: str,
-        plan: Plan,
-        feeds: Mapping[str, Array],
-        numerics: Numerics,
-        dumped: Collection[str],
-        overwrite: bool,
-    ) -> Run:
-        with StoreWriter.replacing(location, "profile", overwrite) as store:
-            if dumped:
-                self._executor.check_reaches(location)
-            taps = dump_taps(plan, store, dumped) if dumped else {}
-            summary, outputs, records = self._profile(plan, feeds, numerics, taps)
-            lods = dump_offsets(plan, store, dumped, feeds, records)
-            arrays: dict[str, Any] = {"run": store.token} if dumped else {}
-            arrays |= {"lods": lods} if lods else {}
-            store.publish({"summary": to_json(summary) | arrays})
-        return Run(summary, location, outputs, arrays)
 
     def _profile(
         self,
