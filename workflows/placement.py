@@ -24,7 +24,6 @@ def open_cluster(placement: Placement) -> "Cluster":
     # `distributed` takes most of a second to import.
     from tensortap.pipeline.engine.cluster import Cluster
     from tensortap.pipeline.engine.connections import cluster_at, local_cluster
-    from tensortap.pipeline.engine.warming import Warming
 
     trials = trials_to_warm(placement.preload)
     if placement.client is not None:
@@ -41,6 +40,6 @@ def open_cluster(placement: Placement) -> "Cluster":
         if placement.shows_dashboard:
             cluster.announce()
         if trials:
-            cluster.client.register_plugin(Warming(trials))  # it reaches workers that join later
+            cluster.warm([trial.run for trial in trials])
         on_failure.pop_all()
     return cluster

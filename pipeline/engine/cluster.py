@@ -1,5 +1,6 @@
 """Runs task graphs on a `distributed` cluster: one that we start, or the user's."""
 
+import asyncio
 import functools
 import importlib.metadata
 import logging
@@ -9,6 +10,7 @@ import uuid
 import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, MutableSet, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urljoin
 
@@ -22,7 +24,7 @@ from distributed.client import ClosedClientError, FutureCancelledError
 from distributed.comm.core import CommClosedError
 
 from tensortap.pipeline.engine import dashboard
-from tensortap.pipeline.engine.executors import Call, Lower, ahead, one_blas_thread
+from tensortap.pipeline.engine.executors import Call, Executor, Lower, ahead, one_blas_thread
 from tensortap.pipeline.engine.lowering import TaskGraph, TaskGroup
 from tensortap.pipeline.engine.progress import Progress
 from tensortap.pipeline.engine.shipping import Parcel, unpack
@@ -39,7 +41,7 @@ _MAX_ATTEMPTS = 3
 _PACKAGE = "tensortap"
 
 
-class Cluster:
+class Cluster(Executor):
     """`owned` is closed with it."""
 
     def __init__(self, client: distributed.Client, owned: ExitStack | None = None) -> None:
@@ -111,6 +113,10 @@ class Cluster:
             distributed.fire_and_forget(future)
             while not self.client.run_on_scheduler(_is_held, key):
                 time.sleep(0.05)
+
+    def warm(self, calls: Sequence[Callable[[], object]]) -> None:
+        """Make each call once on every worker, those that join later included."""
+        self.client.register_plugin(_Warming(calls))
 
     def keep(self, name: str, value: T) -> Callable[[], T]:
         parcel = self._packed(value)
@@ -247,6 +253,19 @@ class Cluster:
             if isinstance(error, lost):
                 raise RunFailed(f"The cluster lost the run: {error}") from error
             raise
+
+
+@dataclass
+class _Warming(distributed.WorkerPlugin):
+    """Has one name, so a second preload file takes the place of the first."""
+
+    calls: Sequence[Callable[[], object]]
+    name = "tensortap-preload"
+
+    async def setup(self, worker: distributed.Worker) -> None:
+        # Compiling on the event loop would silence the worker's heartbeat.
+        for call in self.calls:
+            await asyncio.to_thread(call)
 
 
 def _layer(group: TaskGroup, threads: list[str]) -> MaterializedLayer:

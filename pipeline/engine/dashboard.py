@@ -1,6 +1,5 @@
 """The tensortap page of Dask's dashboard: each job's progress, and the latest buffer plan."""
 
-import datetime
 from collections import defaultdict
 from typing import Any
 
@@ -13,8 +12,7 @@ from tensortap.pipeline.engine.progress import Progress
 
 PAGE = "tensortap"
 _JOBS_KEPT = 32
-_FLAGS_SHOWN = 12
-_BUFFERS_SHOWN, _TENSORS_SHOWN = 64, 500  # the latter of each buffer
+_LIMITS = {"max_flags": 12, "max_buffers": 64, "max_tensors": 500}  # the last for each buffer
 
 # The template escapes every value, and the policy forbids scripts besides.
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
@@ -50,17 +48,18 @@ _TEMPLATE = template.Template("""<!doctype html>
   {% if job.failed %}&middot; {{ job.failed }} failed{% end %}
   {% if job.seconds_left %}
   &middot; {{ format(job.rate, ".1f") }} a second
-  &middot; {{ timedelta(seconds=round(job.seconds_left)) }} left
+  &middot; {{ datetime.timedelta(seconds=round(job.seconds_left)) }} left
   {% end %}
 </p>
 {% if job.flagged %}
 <table>
   <tr><th>Flagged layer</th><th>Tensor</th><th>Samples non-finite or past the limit</th></tr>
-  {% for flag in job.flagged[:shown] %}
+  {% for flag in job.flagged[:max_flags] %}
   <tr><td>{{ flag.layer }}</td><td>{{ flag.tensor }}</td><td>{{ flag.samples }}</td></tr>
   {% end %}
 </table>
-{% if job.flagged[shown:] %}<p>And {{ len(job.flagged) - shown }} later tensors.</p>{% end %}
+{% if job.flagged[max_flags:] %}
+<p>And {{ len(job.flagged) - max_flags }} later tensors.</p>{% end %}
 {% else %}<p>No layer is flagged.</p>{% end %}
 </section>
 {% end %}
@@ -111,19 +110,8 @@ class _Page(web.RequestHandler):
     def get(self) -> None:
         jobs, buffers = list(self._board.jobs.values())[::-1], self._board.buffers
         layers = 1 + max((tensors[-1][0][1] for tensors in buffers.values()), default=0)
-        limits = {
-            "shown": _FLAGS_SHOWN,
-            "max_buffers": _BUFFERS_SHOWN,
-            "max_tensors": _TENSORS_SHOWN,
-        }
-        shown = {
-            "jobs": jobs,
-            "buffers": buffers,
-            "layers": layers,
-            "timedelta": datetime.timedelta,
-        }
         self.set_header("Content-Security-Policy", _POLICY)
-        self.write(_TEMPLATE.generate(**shown, **limits))
+        self.write(_TEMPLATE.generate(jobs=jobs, buffers=buffers, layers=layers, **_LIMITS))
 
 
 def post(progress: Progress | None, dask_scheduler: Any) -> None:

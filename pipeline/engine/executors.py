@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import dask.threaded
 import threadpoolctl
@@ -29,48 +29,54 @@ class Call(NamedTuple):
     function: Callable[[], Any]
 
 
-class Executor(Protocol):
+class Executor:
+    """The defaults suit tasks that run in this process, which keeps nothing between runs."""
+
     def thread_count(self) -> int:
         """How many tasks can run at once."""
-
-    def check_reaches(self, store: str) -> None:
-        """Refuse a store that tasks could not write to."""
+        raise NotImplementedError
 
     def compute(self, lower: Lower, *values: object) -> tuple[TaskGraph, list[Any]]:
         """The graph that `lower` makes, and its results. No task outlives the call.
 
         `lower` is given a stand-in for each of the `values`, which tasks receive as `Shared`.
         """
+        raise NotImplementedError
 
     def stream(self, calls: Iterable[Call]) -> Generator[Any, None, None]:
         """The calls' results, in order. Only a few calls for each thread are in flight."""
+        raise NotImplementedError
+
+    def check_reaches(self, store: str) -> None:
+        """Refuse a store that tasks could not write to."""
 
     def keep(self, name: str, value: T) -> Callable[[], T]:
         """Give `value` to each worker once. Tasks hold the small function that returns it."""
+        return lambda: value
 
     def release(self, name: str) -> None:
         """Let the workers drop what they keep under `name`."""
 
-    def on_workers(self, function: Callable[..., T], *arguments: object) -> list[T]: ...
+    def on_workers(self, function: Callable[..., T], *arguments: object) -> list[T]:
+        return [function(*arguments)]
 
     def span(self, job: str) -> AbstractContextManager[object]:
         """Files the tasks that are submitted inside it under `job` on the dashboard."""
+        return nullcontext()
 
     def report(self, progress: Progress) -> None:
         """Show a job's progress on the dashboard."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Stop any workers that were started for it."""
 
 
 @dataclass(frozen=True, slots=True)
-class Threads:
+class Threads(Executor):
     count: int | None = None
 
     def thread_count(self) -> int:
         return self.count or int(CPU_COUNT)
-
-    def check_reaches(self, store: str) -> None:
-        """Threads see what this process sees."""
 
     def compute(self, lower: Lower, *values: object) -> tuple[TaskGraph, list[Any]]:
         graph = lower(*map(Shared, values))
@@ -87,24 +93,6 @@ class Threads:
                 yield from (future.result() for future in ahead(futures, self.thread_count))
             finally:
                 pool.shutdown(cancel_futures=True)
-
-    def keep(self, name: str, value: T) -> Callable[[], T]:
-        return lambda: value
-
-    def release(self, name: str) -> None:
-        """Threads keep nothing."""
-
-    def on_workers(self, function: Callable[..., T], *arguments: object) -> list[T]:
-        return [function(*arguments)]
-
-    def span(self, job: str) -> AbstractContextManager[object]:
-        return nullcontext()
-
-    def report(self, progress: Progress) -> None:
-        """Threads have no dashboard."""
-
-    def close(self) -> None:
-        """Threads hold nothing between runs."""
 
 
 def ahead(futures: Iterable[F], thread_count: Callable[[], int]) -> Iterator[F]:

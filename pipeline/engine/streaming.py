@@ -29,6 +29,7 @@ _MAX_BLOCKS = 100_000
 _TASKS_PER_THREAD = 4  # in one graph, whose results are held together
 
 Writer = Callable[[Block, Array], None]
+Writers = Sequence[Writer | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,45 +96,39 @@ def stream(
     operation: Operation,
     blocks: Sequence[Block],
     sources: Sequence[Source],
-    writers: Sequence[Writer | None],
+    writers: Writers,
     executor: Executor,
 ) -> Iterator[tuple[int, Block, Array]]:
     """Tasks call the writers. An output without one is yielded in blocks, with its number."""
     at_once = _TASKS_PER_THREAD * executor.thread_count()
     for start in range(0, len(blocks), at_once):
-        jobs = [_Job(operation, block, writers) for block in blocks[start : start + at_once]]
-        _, results = executor.compute(functools.partial(_graph, jobs), sources)
-        for job, result in zip(jobs, results, strict=True):
-            yield from ((number, job.block, values) for number, values in result.items())
+        batch = blocks[start : start + at_once]
+        _, results = executor.compute(functools.partial(_graph, operation, batch, writers), sources)
+        for block, result in zip(batch, results, strict=True):
+            yield from ((number, block, values) for number, values in result.items())
 
 
-@dataclass(frozen=True, slots=True)
-class _Job:
-    operation: Operation
-    block: Block
-    writers: Sequence[Writer | None]
-
-
-def _graph(jobs: Sequence[_Job], sources: Shared | TaskRef) -> TaskGraph:
-    graph = TaskGraph()
-    tasks = graph.add(jobs[0].operation.op, _run, ((job, sources) for job in jobs))
+def _graph(
+    operation: Operation, blocks: Sequence[Block], writers: Writers, sources: Shared | TaskRef
+) -> TaskGraph:
+    graph, run = TaskGraph(), functools.partial(_run, operation, writers)
+    tasks = graph.add(operation.op, run, ((block, sources) for block in blocks))
     graph.results = [task.key for task in tasks]
     return graph
 
 
-def _run(job: _Job, sources: Shared) -> dict[int, Array]:
-    operation = job.operation
+def _run(operation: Operation, writers: Writers, block: Block, sources: Shared) -> dict[int, Array]:
     arguments = [
         sources.value[at].read(need) if isinstance(need, Block) else need
-        for at, need in enumerate(operation.needs(job.block) or ())
+        for at, need in enumerate(operation.needs(block) or ())
     ]
     with np.errstate(all="ignore"):
         outputs = as_outputs(VISION_OPS[operation.op].kernel(*arguments, **operation.attributes))
     del arguments
-    for write, values in zip(job.writers, outputs, strict=True):
+    for write, values in zip(writers, outputs, strict=True):
         if write is not None:
-            write(job.block, values)
-    return {number: values for number, values in enumerate(outputs) if not job.writers[number]}
+            write(block, values)
+    return {number: values for number, values in enumerate(outputs) if not writers[number]}
 
 
 def _parts(length: int, step: int) -> int:
