@@ -27,16 +27,25 @@ ACCUMULATOR = "accumulator"
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
+    """An operator from opset `since` on. `inputs` and `attributes` come from the signature.
+
+    `blocks` is its block rule; without one it runs whole. `settings` names the inputs that are
+    shapes, axes or scales: they are never rounded, and the rule is given their values. `outputs`
+    is how many arrays it returns, and `when` limits it to the attributes that it implements.
+    Only an operator outside ONNX brings `types`, the rule for its outputs' types. A `pointwise`
+    kernel may also be called with terms, to be joined with its neighbours (see `formulas`).
+    """
+
     function: Callable[..., Array | tuple[Array, ...]]
-    since: int
-    rule: Rule | None
     inputs: tuple[str, ...]
     attributes: frozenset[str]
-    settings: frozenset[str]
-    outputs: int
-    when: Callable[[Attributes], bool] | None
-    types: TypeRule | None
-    pointwise: bool
+    since: int = 1
+    blocks: Rule | None = None
+    settings: tuple[str, ...] = ()
+    outputs: int = 1
+    when: Callable[[Attributes], bool] | None = None
+    types: TypeRule | None = None
+    pointwise: bool = False
 
     def accepts(self, attributes: Attributes, outputs: int) -> bool:
         return (
@@ -49,45 +58,14 @@ class Kernel:
 KERNELS: defaultdict[tuple[str, str], list[Kernel]] = defaultdict(list)
 
 
-def op(
-    name: str,
-    *,
-    domain: str = "",
-    since: int = 1,
-    blocks: Rule | None = None,
-    settings: tuple[str, ...] = (),
-    outputs: int = 1,
-    when: Callable[[Attributes], bool] | None = None,
-    types: TypeRule | None = None,
-    pointwise: bool = False,
-) -> Callable[[Function], Function]:
-    """Register a kernel for an operator from opset `since` on.
-
-    `blocks` is its block rule; without one it runs whole. `settings` names the inputs that are
-    shapes, axes or scales: they are never rounded, and the rule is given their values. `outputs`
-    is how many arrays it returns, and `when` limits it to the attributes that it implements.
-    Only an operator outside ONNX brings `types`, the rule for its outputs' types. A `pointwise`
-    kernel may also be called with terms, to be joined with its neighbours (see `formulas`).
-    """
+def op(name: str, *, domain: str = "", **traits: Any) -> Callable[[Function], Function]:
+    """Register a kernel for an operator. `traits` are the fields of `Kernel` that have defaults."""
 
     def register(function: Function) -> Function:
         parameters = inspect.signature(function).parameters.values()
         inputs = tuple(p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD)
         attributes = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-        KERNELS[domain, name].append(
-            Kernel(
-                function,
-                since,
-                blocks,
-                inputs,
-                attributes,
-                frozenset(settings),
-                outputs,
-                when,
-                types,
-                pointwise,
-            )
-        )
+        KERNELS[domain, name].append(Kernel(function, inputs, attributes, **traits))
         return function
 
     return register

@@ -104,7 +104,7 @@ def _bind_kernel(node: Node, kernel: Kernel, arguments: list[Argument]) -> Bindi
     if OUTPUT_NAME in kernel.attributes:
         attributes[OUTPUT_NAME] = node.outputs[0]
     function = functools.partial(kernel.function, **attributes)
-    rule = kernel.rule and functools.partial(kernel.rule, **attributes)
+    rule = kernel.blocks and functools.partial(kernel.blocks, **attributes)
     types = kernel.types and functools.partial(kernel.types, **attributes)
     settings = _setting_positions(kernel)
     traits = kernel.pointwise, ACCUMULATOR in kernel.attributes
