@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensortap.ops.buffers import contiguous, empty
+from tensortap.ops.buffers import empty
 from tensortap.ops.layouts.registry import Layout, register
 from tensortap.ops.tensors import Array, DType, Shape, TensorType
 
@@ -26,15 +26,21 @@ def c0_of(dtype: DType) -> int:
 class _Tiling(NamedTuple):
     """`shape` is the plain one, as the format sees it. `blocks` has each cut axis's block length.
 
-    A cut axis becomes two, and `order` permutes all the axes that there are then.
+    A cut axis becomes two, and `order` permutes all the axes that there are then. The first
+    `merged` of those are stored as one.
     """
 
     shape: Shape
     blocks: dict[int, int]
     order: tuple[int, ...]
+    merged: int = 1
 
     @property
     def packed_shape(self) -> Shape:
+        tiled = self._tiled_shape()
+        return math.prod(tiled[: self.merged]), *tiled[self.merged :]
+
+    def _tiled_shape(self) -> Shape:
         split: list[int] = []
         for axis, length in enumerate(self.shape):
             block = self.blocks.get(axis)
@@ -57,7 +63,7 @@ class _Tiling(NamedTuple):
 
     def _matching_views(self, x: Array, packed: Array) -> Iterator[tuple[Array, Array]]:
         """Views that hold the same elements in the same order, and together all but the padding."""
-        split = packed.reshape(self.packed_shape).transpose(np.argsort(self.order))
+        split = packed.reshape(self._tiled_shape()).transpose(np.argsort(self.order))
         for runs in itertools.product(*map(self._runs, range(len(self.shape)))):
             tiles = split[tuple(index for _, *indices in runs for index in indices)]
             plain = x.reshape(self.shape)[tuple(run[0] for run in runs)]
@@ -74,25 +80,19 @@ class _Tiling(NamedTuple):
 
 
 def _layout(name: str, tile: Callable[[Shape, int], _Tiling]) -> Layout:
-    def tiling(shape: Shape, dtype: DType) -> _Tiling:
-        return tile(shape, c0_of(dtype))
-
     def packed_shape(x: TensorType) -> Shape:
-        return tiling(x.shape, x.dtype).packed_shape
+        return tile(x.shape, c0_of(x.dtype)).packed_shape
 
     def pack(x: Array) -> Array:
-        return tiling(x.shape, x.dtype).pack(x)
+        return tile(x.shape, c0_of(x.dtype)).pack(x)
 
     def unpack(packed: Array, shape: Shape) -> Array:
-        _check_holds(packed, packed_shape(TensorType(shape, packed.dtype)), shape)
-        return tiling(shape, packed.dtype).unpack(packed).reshape(shape)
+        tiling = tile(shape, c0_of(packed.dtype))
+        if packed.shape != (expected := tiling.packed_shape):
+            raise ValueError(f"a tensor of shape {shape} packs to {expected}, not {packed.shape}")
+        return tiling.unpack(packed).reshape(shape)
 
     return Layout(name, packed_shape, pack, unpack)
-
-
-def _check_holds(packed: Array, expected: Shape, shape: Shape) -> None:
-    if packed.shape != expected:
-        raise ValueError(f"a tensor of shape {shape} packs to {expected}, not {packed.shape}")
 
 
 def _of_rank(shape: Shape, rank: int) -> Shape:
@@ -118,70 +118,17 @@ def _fractal_nz(shape: Shape, c0: int) -> _Tiling:
     return _Tiling(matrices, {rows: N0, rows + 1: c0}, order)
 
 
+def _fractal_z(shape: Shape, c0: int) -> _Tiling:
+    return _Tiling(_of_rank(shape, 4), {0: N0, 1: c0}, (2, 4, 5, 0, 1, 3), merged=3)
+
+
 def _channels_last(rank: int) -> Callable[[Shape, int], _Tiling]:
     return lambda shape, _: _Tiling(_of_rank(shape, rank), {}, (0, *range(2, rank), 1))
-
-
-class _Filters(NamedTuple):
-    """FRACTAL_Z of filters in `groups`. Small groups share a tile, along its diagonal."""
-
-    groups: int
-
-    def packed_shape(self, w: TensorType) -> Shape:
-        *leading, tiles, rows, columns = self._tiling(w).packed_shape
-        return math.prod(leading), tiles, rows, columns
-
-    def pack(self, w: Array) -> Array:
-        kind = TensorType.of(w)
-        tiling = self._tiling(kind)
-        diagonal = w
-        if self.groups > 1:
-            diagonal = np.zeros(tiling.shape, w.dtype)
-            places, cells = self._cells(diagonal, kind)
-            cells[places] = w.reshape(self.groups, cells.shape[2], *cells.shape[4:])
-        return tiling.pack(diagonal).reshape(self.packed_shape(kind))
-
-    def unpack(self, packed: Array, shape: Shape) -> Array:
-        kind = TensorType(shape, packed.dtype)
-        _check_holds(packed, self.packed_shape(kind), shape)
-        places, cells = self._cells(self._tiling(kind).unpack(packed), kind)
-        return contiguous(cells[places].reshape(shape))
-
-    def _together(self, w: TensorType) -> int:
-        """How many groups fill whole blocks of both inputs and outputs."""
-        if w.shape[0] % self.groups:
-            raise ValueError(f"{w.shape[0]} filters do not make {self.groups} groups")
-        outputs, inputs, c0 = w.shape[0] // self.groups, w.shape[1], c0_of(w.dtype)
-        filling = math.lcm(c0 // math.gcd(inputs, c0), N0 // math.gcd(outputs, N0))
-        return min(self.groups, filling)
-
-    def _tiling(self, w: TensorType) -> _Tiling:
-        outputs, inputs, *window = _of_rank(w.shape, 4)
-        together = self._together(w)
-        sets = math.ceil(self.groups / together)
-        shape = (sets, together * outputs // self.groups, together * inputs, *window)
-        return _Tiling(shape, {1: N0, 2: c0_of(w.dtype)}, (0, 3, 5, 6, 1, 2, 4))
-
-    def _cells(
-        self, diagonal: Array, w: TensorType
-    ) -> tuple[tuple[Array, Array, slice, Array], Array]:
-        """Where each group lies, and the view of `diagonal` to which that applies."""
-        sets, _, _, *window = diagonal.shape
-        together, outputs = self._together(w), w.shape[0] // self.groups
-        number, place = np.divmod(np.arange(self.groups), together)
-        cells = diagonal.reshape(sets, together, outputs, together, w.shape[1], *window)
-        return (number, place, slice(None), place), cells
-
-
-def fractal_z(groups: int = 1) -> Layout:
-    """Named as msprof does, with the group count after a colon."""
-    filters, name = _Filters(groups), "FRACTAL_Z" if groups == 1 else f"FRACTAL_Z:{groups}"
-    return Layout(name, filters.packed_shape, filters.pack, filters.unpack)
 
 
 NC1HWC0 = register(_layout("NC1HWC0", _nc1hwc0))
 NDC1HWC0 = register(_layout("NDC1HWC0", _ndc1hwc0))
 FRACTAL_NZ = register(_layout("FRACTAL_NZ", _fractal_nz))
-FRACTAL_Z = register(fractal_z())
+FRACTAL_Z = register(_layout("FRACTAL_Z", _fractal_z))
 NHWC = register(_layout("NHWC", _channels_last(4)))
 NDHWC = register(_layout("NDHWC", _channels_last(5)))

@@ -67,16 +67,13 @@ def test_a_vector_is_one_row_of_fractal_nz():
     check(ascend.FRACTAL_NZ, nonzero(20, np.float16), (2, 1, 16, 16), (k // 16, 0, 0, k % 16))
 
 
-@given(st.sampled_from([1, 2, 3, 20, 64]), st.integers(1, 18), st.integers(1, 18), SHORT, DTYPES)
-def test_fractal_z(groups, outputs, inputs, side, dtype):
-    shape, c0 = (groups * outputs, inputs, side, 2), c0_for(dtype)
-    o, i, h, w = np.indices(shape)
-    e = min(groups, math.lcm(math.lcm(inputs, c0) // inputs, math.lcm(outputs, 16) // outputs))
-    c1, g = up(e * inputs, c0), o // outputs
-    c, n = g % e * inputs + i, g % e * outputs + o % outputs
-    packed = (up(groups, e) * c1 * side * 2, up(e * outputs, 16), 16, c0)
-    places = (((g // e * c1 + c // c0) * side + h) * 2 + w, n // 16, n % 16, c % c0)
-    check(ascend.fractal_z(groups), nonzero(shape, dtype), packed, places)
+@given(LONG, LONG, SHORT, DTYPES)
+def test_fractal_z(outputs, inputs, side, dtype):
+    shape, c0 = (outputs, inputs, side, 2), c0_for(dtype)
+    n, c, h, w = np.indices(shape)
+    packed = (up(inputs, c0) * side * 2, up(outputs, 16), 16, c0)
+    places = ((c // c0 * side + h) * 2 + w, n // 16, n % 16, c % c0)
+    check(ascend.FRACTAL_Z, nonzero(shape, dtype), packed, places)
 
 
 @pytest.mark.parametrize(
@@ -100,8 +97,6 @@ def test_what_does_not_fit_a_format_is_refused():
         ascend.NC1HWC0.pack(np.ones((2, 3)))
     with pytest.raises(ValueError, match="packs to"):
         ascend.NC1HWC0.unpack(np.ones((1, 1, 2, 2, 16)), (1, 17, 2, 2))
-    with pytest.raises(ValueError, match="2 groups"):
-        ascend.fractal_z(2).pack(np.ones((3, 1, 1, 1)))
 
 
 def test_filters_have_the_shapes_that_the_device_gave_them():
@@ -111,8 +106,9 @@ def test_filters_have_the_shapes_that_the_device_gave_them():
         tasks = {row["Op Name"].partition("function")[0]: row for row in csv.DictReader(file)}
     convolutions = [node for node in graph.node if node.op_type == "Conv"]
     assert len(convolutions) == 53
-    for node in convolutions:
-        layout = ascend.fractal_z(onnx.helper.get_node_attr_value(node, "group"))
-        packed = layout.packed_shape(TensorType(shapes[node.input[1]], FLOAT16))
+    dense = [node for node in convolutions if onnx.helper.get_node_attr_value(node, "group") == 1]
+    assert dense
+    for node in dense:
+        packed = ascend.FRACTAL_Z.packed_shape(TensorType(shapes[node.input[1]], FLOAT16))
         assert ",".join(map(str, packed)) == tasks[node.name]["Input Shapes"].split(";")[1]
-        assert layout.name == tasks[node.name]["Input Formats"].split(";")[1]
+        assert ascend.FRACTAL_Z.name == tasks[node.name]["Input Formats"].split(";")[1]
