@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,6 @@ from tensortap.ops.tensors import Array
 
 Activation = Callable[[Array], Array]
 State = tuple[Array, ...]
-# From a direction's number, the input's share of the gates, and the state, to the next state.
-Cell = Callable[[int, Array, State], State]
 
 # Each function, with the parameters that it takes from the node's lists.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
@@ -45,121 +44,64 @@ def _functions(
     return functions
 
 
-def _clipped(gates: Array, clip: float | None) -> Array:
-    return gates if clip is None else gates.clip(-clip, clip)
+class _Cell(NamedTuple):
+    """One direction's parameters. A step takes the input's share of the gates, and the state."""
+
+    r: Array
+    state_bias: Array
+    peepholes: Array | None
+    functions: Sequence[Activation]
+    clip: float | None
+    input_forget: int
+    linear_before_reset: int
+
+    def activated(self, function: int, gates: Array) -> Array:
+        clipped = gates if self.clip is None else gates.clip(-self.clip, self.clip)
+        return self.functions[function](clipped)
 
 
-def _biases(b: Array | None, w: Array) -> tuple[Array, Array]:
-    """Those of the input's product, and those of the state's."""
-    gates = w.shape[1]
-    b = np.zeros((len(w), 2 * gates), w.dtype) if b is None else b
-    return b[:, :gates], b[:, gates:]
+def _rnn_step(cell: _Cell, gates: Array, h: Array) -> State:
+    return (cell.activated(0, gates + h @ cell.r.T),)
 
 
-def _unroll(
-    cell: Cell,
-    x: Array,
-    w: Array,
-    bias: Array,
-    lengths: Array | None,
-    initial: Sequence[Array | None],
-    hidden: int,
-    direction: str,
-    batch_first: int,
-) -> tuple[Array, ...]:
-    """The hidden state of every step, then each part of the last state."""
-    x = x.swapaxes(0, 1) if batch_first else x
-    steps, batch, _ = x.shape
-    if lengths is not None and ((lengths < 0) | (lengths > steps)).any():
-        raise ValueError(f"a sequence's length is outside 0 to {steps}")
-    history = np.zeros((steps, len(w), batch, hidden), x.dtype)
-    last = np.zeros((len(initial), len(w), batch, hidden), x.dtype)
-    for part, given in zip(last, initial, strict=True):
-        if given is not None:
-            part[...] = given.swapaxes(0, 1) if batch_first else given
-    for side in range(len(w)):
-        gates = matmul(x, w[side].T)
-        gates += bias[side]
-        state: State = tuple(last[:, side])
-        for step in range(steps)[:: -1 if side or direction == "reverse" else 1]:
-            following = cell(side, gates[step], state)
-            history[step, side] = following[0]
-            if lengths is not None and (ended := lengths <= step).any():
-                history[step, side, ended] = 0
-                for new, old in zip(following, state, strict=True):
-                    new[ended] = old[ended]
-            state = following
-        last[:, side] = state
-    if lengths is not None:
-        last[:, :, lengths == 0] = 0
-    return (
-        (history.transpose(2, 0, 1, 3), *last.swapaxes(1, 2)) if batch_first else (history, *last)
-    )
-
-
-@op("RNN", since=7, outputs=2)
-def rnn(
-    x: Array,
-    w: Array,
-    r: Array,
-    b: Array | None = None,
-    lengths: Array | None = None,
-    initial_h: Array | None = None,
-    *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = ("Tanh",) * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int = 0,
-    layout: int = 0,
-) -> tuple[Array, ...]:
-    functions = _functions(activations, activation_alpha, activation_beta)
-
-    def cell(side: int, gates: Array, state: State) -> State:
-        return (functions[side](_clipped(gates + state[0] @ r[side].T, clip)),)
-
-    bias = np.add(*_biases(b, w))
-    return _unroll(cell, x, w, bias, lengths, [initial_h], r.shape[2], direction, layout)
-
-
-@op("GRU", since=7, outputs=2)
-def gru(
-    x: Array,
-    w: Array,
-    r: Array,
-    b: Array | None = None,
-    lengths: Array | None = None,
-    initial_h: Array | None = None,
-    *,
-    activation_alpha: Sequence[float] = (),
-    activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = ("Sigmoid", "Tanh") * 2,
-    clip: float | None = None,
-    direction: str = "forward",
-    hidden_size: int = 0,
-    layout: int = 0,
-    linear_before_reset: int = 0,
-) -> tuple[Array, ...]:
-    functions = _functions(activations, activation_alpha, activation_beta)
-    (bias, state_bias), size = _biases(b, w), r.shape[2]
+def _gru_step(cell: _Cell, gates: Array, h: Array) -> State:
+    size = cell.r.shape[1]
     both, new = slice(2 * size), slice(2 * size, None)
-
-    def cell(side: int, gates: Array, state: State) -> State:
-        (h,), (gate, squash) = state, functions[2 * side : 2 * side + 2]
-        opened = gate(_clipped(gates[:, both] + h @ r[side, both].T + state_bias[side, both], clip))
-        update, reset = opened[:, :size], opened[:, size:]
-        if linear_before_reset:
-            recalled = reset * (h @ r[side, new].T + state_bias[side, new])
-        else:
-            recalled = (reset * h) @ r[side, new].T + state_bias[side, new]
-        return ((1 - update) * squash(_clipped(gates[:, new] + recalled, clip)) + update * h,)
-
-    return _unroll(cell, x, w, bias, lengths, [initial_h], size, direction, layout)
+    opened = cell.activated(0, gates[:, both] + h @ cell.r[both].T + cell.state_bias[both])
+    update, reset = opened[:, :size], opened[:, size:]
+    if cell.linear_before_reset:
+        recalled = reset * (h @ cell.r[new].T + cell.state_bias[new])
+    else:
+        recalled = (reset * h) @ cell.r[new].T + cell.state_bias[new]
+    return ((1 - update) * cell.activated(1, gates[:, new] + recalled) + update * h,)
 
 
-@op("LSTM", since=7, outputs=3)
-def lstm(
+def _lstm_step(cell: _Cell, gates: Array, h: Array, c: Array) -> State:
+    sums = (gates + h @ cell.r.T).reshape(len(h), 4, h.shape[1])
+
+    def opened(index: int, seen: Array) -> Array:
+        """Gate 0 admits, 1 emits and 2 forgets."""
+        total = sums[:, index]
+        if cell.peepholes is not None:
+            total = total + cell.peepholes.reshape(3, h.shape[1])[index] * seen
+        return cell.activated(0, total)
+
+    admitted = opened(0, c)
+    kept = 1 - admitted if cell.input_forget else opened(2, c)
+    c = kept * c + admitted * cell.activated(1, sums[:, 3])
+    return opened(1, c) * cell.functions[2](c), c
+
+
+# Each operator's step, the parts of its state, and a direction's default activations.
+_OPERATORS: dict[str, tuple[Callable[..., State], int, tuple[str, ...]]] = {
+    "RNN": (_rnn_step, 1, ("Tanh",)),
+    "GRU": (_gru_step, 1, ("Sigmoid", "Tanh")),
+    "LSTM": (_lstm_step, 2, ("Sigmoid", "Tanh", "Tanh")),
+}
+
+
+def recurrent(
+    operator: str,
     x: Array,
     w: Array,
     r: Array,
@@ -171,30 +113,48 @@ def lstm(
     *,
     activation_alpha: Sequence[float] = (),
     activation_beta: Sequence[float] = (),
-    activations: Sequence[str] = ("Sigmoid", "Tanh", "Tanh") * 2,
+    activations: Sequence[str] = (),
     clip: float | None = None,
     direction: str = "forward",
     hidden_size: int = 0,
     input_forget: int = 0,
     layout: int = 0,
+    linear_before_reset: int = 0,
 ) -> tuple[Array, ...]:
-    functions, size = _functions(activations, activation_alpha, activation_beta), r.shape[2]
+    """The hidden state of every step, then each part of the last state."""
+    advance, parts, defaults = _OPERATORS[operator]
+    functions = _functions(activations or defaults * 2, activation_alpha, activation_beta)
+    x = x.swapaxes(0, 1) if layout else x
+    (steps, batch, _), (sides, rows, hidden) = x.shape, r.shape
+    if lengths is not None and ((lengths < 0) | (lengths > steps)).any():
+        raise ValueError(f"a sequence's length is outside 0 to {steps}")
+    b = np.zeros((sides, 2 * rows), w.dtype) if b is None else b
+    history = np.zeros((steps, len(w), batch, hidden), x.dtype)
+    last = np.zeros((parts, len(w), batch, hidden), x.dtype)
+    for part, given in zip(last, (initial_h, initial_c), strict=False):
+        if given is not None:
+            part[...] = given.swapaxes(0, 1) if layout else given
+    for side in range(len(w)):
+        bias, state_bias = b[side, :rows], b[side, rows:]
+        own = functions[side * len(defaults) :]
+        peeps = None if peepholes is None else peepholes[side]
+        cell = _Cell(r[side], state_bias, peeps, own, clip, input_forget, linear_before_reset)
+        gates = matmul(x, w[side].T)
+        gates += bias if operator == "GRU" else bias + state_bias  # a GRU's step adds the state's
+        state: State = tuple(last[:, side])
+        for step in range(steps)[:: -1 if side or direction == "reverse" else 1]:
+            following = advance(cell, gates[step], *state)
+            history[step, side] = following[0]
+            if lengths is not None and (ended := lengths <= step).any():
+                history[step, side, ended] = 0
+                for new, old in zip(following, state, strict=True):
+                    new[ended] = old[ended]
+            state = following
+        last[:, side] = state
+    if lengths is not None:
+        last[:, :, lengths == 0] = 0
+    return (history.transpose(2, 0, 1, 3), *last.swapaxes(1, 2)) if layout else (history, *last)
 
-    def cell(side: int, gates: Array, state: State) -> State:
-        (h, c), (gate, squash, emit) = state, functions[3 * side : 3 * side + 3]
-        sums = (gates + h @ r[side].T).reshape(len(h), 4, size)
 
-        def opened(index: int, seen: Array) -> Array:
-            """Gate 0 admits, 1 emits and 2 forgets."""
-            total = sums[:, index]
-            if peepholes is not None:
-                total = total + peepholes[side].reshape(3, size)[index] * seen
-            return gate(_clipped(total, clip))
-
-        admitted = opened(0, c)
-        kept = 1 - admitted if input_forget else opened(2, c)
-        c = kept * c + admitted * squash(_clipped(sums[:, 3], clip))
-        return opened(1, c) * emit(c), c
-
-    bias = np.add(*_biases(b, w))
-    return _unroll(cell, x, w, bias, lengths, [initial_h, initial_c], size, direction, layout)
+for _name, (_step, _parts, _defaults) in _OPERATORS.items():
+    op(_name, since=7, outputs=1 + _parts)(functools.partial(recurrent, _name))
