@@ -44,7 +44,7 @@ def split(
 
 
 def _ranges(
-    shape: Shape, starts: Array, ends: Array, axes: Array | None, steps: Array | None
+    shape: Shape, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
 ) -> list[range]:
     """The indices that a Slice takes on each axis."""
     ranges = [range(length) for length in shape]
@@ -58,15 +58,8 @@ def _ranges(
     return ranges
 
 
-def _slice_blocks(
-    block: Block,
-    x: TensorType,
-    starts: Array,
-    ends: Array,
-    axes: Array | None = None,
-    steps: Array | None = None,
-) -> Needs:
-    ranges = _ranges(x.shape, starts, ends, axes, steps)
+def _slice_blocks(block: Block, x: TensorType, *settings: Array) -> Needs:
+    ranges = _ranges(x.shape, *settings)
     taken = [indices[slice(*span)] for indices, span in zip(ranges, block.spans, strict=True)]
     source = Block(tuple((min(r[0], r[-1]), max(r[0], r[-1]) + 1) for r in taken), x.shape)
     # What is left is to step through that box from one of its ends to the other.

@@ -70,13 +70,7 @@ def _scatter(x: Array, index: Index, updates: Array, reduction: str) -> Array:
 
 
 def _scatter_elements_blocks(
-    block: Block,
-    x: TensorType,
-    indices: TensorType,
-    updates: TensorType,
-    *,
-    axis: int = 0,
-    **_: object,
+    block: Block, x: TensorType, indices: TensorType, *_: object, axis: int = 0, **__: object
 ) -> Needs | None:
     if block.cuts(axis):
         return None

@@ -42,10 +42,6 @@ def split_shape(x: Shape, *, output_count: int) -> Shape:
     return (*x[:-1], 1)
 
 
-def split_blocks(block: Block, x: TensorType, **_: object) -> Needs:
-    return (Block(block.spans, x.shape).along(-1, (0, x.shape[-1])),)
-
-
 def join(axis: Axis, *inputs: Array) -> Array:
     return concat(*inputs, axis=position(axis, inputs[0].ndim))
 
@@ -145,7 +141,3 @@ def sort(x: Array, *, axis: Literal[0, 1] = 1, descending: bool = False) -> Arra
 def sort_indices(x: Array, *, axis: Literal[0, 1] = 1, descending: bool = False) -> Array:
     """In both directions, ties keep their order and NaN comes last."""
     return np.argsort(-real(x) if descending else x, axis, kind="stable").astype(np.int32)
-
-
-def sort_blocks(block: Block, x: TensorType, *, axis: int = 1, **_: object) -> Needs | None:
-    return None if block.cuts(axis) else (block,)

@@ -7,6 +7,7 @@ from typing import get_args
 import numpy as np
 
 from tensortap.ops.kernels.registry import op
+from tensortap.ops.kernels.rules import along_axis
 from tensortap.ops.tensors import DType
 from tensortap.ops.vision import geometry, pixels
 from tensortap.ops.vision.schema import UINT8, VisionOp
@@ -85,14 +86,14 @@ VISION_OPS = {
         geometry.rotate, 1, geometry.rotate_shape, geometry.rotate_blocks, ranks=(2, 3)
     ),
     "ScaleAdd": VisionOp(pixels.scale_add, 2),
-    "Sort": VisionOp(geometry.sort, blocks=geometry.sort_blocks, ranks=(2,)),
+    "Sort": VisionOp(geometry.sort, blocks=along_axis, ranks=(2,)),
     "SortIdx": VisionOp(
         geometry.sort_indices,
-        blocks=geometry.sort_blocks,
+        blocks=along_axis,
         dtype=lambda x, **_: np.dtype(np.int32),
         ranks=(2,),
     ),
-    "Split": VisionOp(geometry.split, 1, geometry.split_shape, geometry.split_blocks, ranks=(3, 4)),
+    "Split": VisionOp(geometry.split, 1, geometry.split_shape, along_axis, ranks=(3, 4)),
     "Sqr": _saturating(np.square),
     "Sqrt": _saturating(np.sqrt),
     "Subtract": _wrapping(np.subtract),
