@@ -63,27 +63,18 @@ def _at_oldest_opset(model: onnx.ModelProto) -> onnx.ModelProto:
 def _names(model: onnx.ModelProto) -> Iterator[object]:
     """Protobuf hands over a name that it cannot decode as bytes."""
     yield from (entry.domain for entry in model.opset_import)
-    graphs, nodes = (
-        [model.graph],
-        [proto for function in model.functions for proto in function.node],
-    )
-    while graphs or nodes:
-        if graphs:
-            graph = graphs.pop()
-            yield from (
-                x.name for part in (graph.input, graph.output, graph.initializer) for x in part
-            )
-            nodes += graph.node
-        else:
-            proto = nodes.pop()
-            yield from (proto.name, proto.op_type, proto.domain, *proto.input, *proto.output)
-            yield from (attribute.name for attribute in proto.attribute)
-            graphs += subgraphs(proto)
+    functions = (proto for function in model.functions for proto in function.node)
+    nodes = list(_nested([*model.graph.node, *functions]))
+    for graph in (model.graph, *(graph for proto in nodes for graph in subgraphs(proto))):
+        yield from (x.name for part in (graph.input, graph.output, graph.initializer) for x in part)
+    for proto in nodes:
+        yield from (proto.name, proto.op_type, proto.domain, *proto.input, *proto.output)
+        yield from (attribute.name for attribute in proto.attribute)
 
 
 def _node_count(model: onnx.ModelProto) -> int:
     """With functions expanded, which a small file can make any number."""
-    calls = {(f.domain, f.name, f.overload): list(_calls(f.node)) for f in model.functions}
+    calls = {(f.domain, f.name, f.overload): _calls(f.node) for f in model.functions}
     sizes: dict[Call, int] = {}
     try:
         for function in graphlib.TopologicalSorter(calls).static_order():
@@ -93,8 +84,12 @@ def _node_count(model: onnx.ModelProto) -> int:
     return sum(sizes.get(call, 1) for call in _calls(model.graph.node))
 
 
-def _calls(protos: Iterable[onnx.NodeProto]) -> Iterator[Call]:
+def _calls(protos: Iterable[onnx.NodeProto]) -> list[Call]:
+    return [(proto.domain, proto.op_type, proto.overload) for proto in _nested(protos)]
+
+
+def _nested(protos: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for proto in protos:
-        yield proto.domain, proto.op_type, proto.overload
+        yield proto
         for graph in subgraphs(proto):
-            yield from _calls(graph.node)
+            yield from _nested(graph.node)

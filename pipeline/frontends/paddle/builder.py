@@ -202,6 +202,21 @@ class Builder:
         """Paddle had no tensors of rank 0 before 2.5, and gave them the shape {1}."""
         return self.emit("Reshape", tensor, [1]) if rank == 0 and self.output.dims else tensor
 
+    def is_channels_last(self) -> bool:
+        name = "data_format" if self.has("data_format") else "data_layout"
+        return self.value(name, default="NCHW") in ("NHWC", "NDHWC", "NLC", "NWC")
+
+    def channels_first(self, slot: str = "X") -> str:
+        """The input as the primitives take it. `in_own_layout` transposes their result back."""
+        if (rank := self.rank(slot)) > 2 and self.is_channels_last():
+            return self.emit("Transpose", self.input(slot), perm=[0, rank - 1, *range(1, rank - 1)])
+        return self.input(slot)
+
+    def in_own_layout(self, result: str, slot: str = "X") -> str:
+        if (rank := self.rank(slot)) > 2 and self.is_channels_last():
+            return self.emit("Transpose", result, perm=[0, *range(2, rank), 1])
+        return result
+
     def keeps_rows(self) -> bool:
         """Whether the output is declared with as many values in each row as X."""
         before, after = self.dims()[1:], self.output.dims[1:]

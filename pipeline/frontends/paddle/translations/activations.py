@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 
 from tensortap.pipeline.frontends.paddle.builder import Builder, translates
-from tensortap.pipeline.frontends.paddle.translations.layout import is_channels_last
 
 _SAME_IN_ONNX = (
     *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf"),
@@ -105,7 +104,7 @@ def _round(op: Builder, x: str) -> str:
 
 
 def _prelu(op: Builder, x: str) -> str:
-    channel = [-1] if is_channels_last(op) else [-1, *[1] * (op.rank() - 2)]
+    channel = [-1] if op.is_channels_last() else [-1, *[1] * (op.rank() - 2)]
     shapes = {"all": [], "channel": channel, "element": list(op.dims("Alpha"))}
     return op.emit("PRelu", x, op.reshaped(op.input("Alpha"), op.choice("mode", shapes, "all")))
 

@@ -1,7 +1,6 @@
 """Normalisation. The statistics that these ops save for training are unused."""
 
 from tensortap.pipeline.frontends.paddle.builder import Builder, translates
-from tensortap.pipeline.frontends.paddle.translations.layout import channels_first, in_own_layout
 
 
 def _epsilon(op: Builder) -> float:
@@ -20,9 +19,9 @@ def _scale_and_bias(op: Builder, x: str, start: int = 1, end: int = 2) -> list[s
 @translates("batch_norm", "sync_batch_norm")
 def _batch_norm(op: Builder) -> str:
     op.keep_lod()
-    x, moments = channels_first(op), (op.input("Mean"), op.input("Variance"))
+    x, moments = op.channels_first(), (op.input("Mean"), op.input("Variance"))
     out = op.emit("BatchNormalization", x, *_scale_and_bias(op, x), *moments, epsilon=_epsilon(op))
-    return in_own_layout(op, out)
+    return op.in_own_layout(out)
 
 
 @translates("instance_norm")
@@ -33,10 +32,10 @@ def _instance_norm(op: Builder) -> str:
 
 @translates("group_norm")
 def _group_norm(op: Builder) -> str:
-    x, groups = channels_first(op), op.integer("groups")
+    x, groups = op.channels_first(), op.integer("groups")
     terms = _scale_and_bias(op, x)
     out = op.emit("GroupNormalization", x, *terms, epsilon=_epsilon(op), num_groups=groups)
-    return in_own_layout(op, out)
+    return op.in_own_layout(out)
 
 
 @translates("layer_norm")
@@ -53,15 +52,15 @@ def _layer_norm(op: Builder) -> str:
 def _affine_channel(op: Builder) -> str:
     shape = [-1, *[1] * (op.rank() - 2)]
     scale, bias = (op.reshaped(op.input(slot), shape) for slot in ("Scale", "Bias"))
-    return in_own_layout(op, op.emit("Add", op.emit("Mul", channels_first(op), scale), bias))
+    return op.in_own_layout(op.emit("Add", op.emit("Mul", op.channels_first(), scale), bias))
 
 
 @translates("lrn")
 def _lrn(op: Builder) -> str:
     """ONNX divides alpha by the window's size, and Paddle does not."""
     size, beta, bias = op.integer("n"), op.number("beta"), op.number("k")
-    x, alpha = channels_first(op), op.number("alpha") * size
-    return in_own_layout(op, op.emit("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias))
+    x, alpha = op.channels_first(), op.number("alpha") * size
+    return op.in_own_layout(op.emit("LRN", x, size=size, alpha=alpha, beta=beta, bias=bias))
 
 
 @translates("norm")

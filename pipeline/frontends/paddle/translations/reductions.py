@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tensortap.pipeline.frontends.paddle.builder import Builder, translates
+from tensortap.pipeline.frontends.paddle.builder import Builder, Operand, translates
 
 _REDUCTIONS = {
     "frobenius_norm": "ReduceL2",
@@ -81,13 +81,12 @@ def _cumsum(op: Builder) -> str:
 @translates("top_k", "top_k_v2", "argsort")
 def _top_k(op: Builder) -> dict[str, str]:
     x, axis = op.input(), op.integer("axis", default=-1) % op.rank()
+    count: Operand
     if op.kind == "argsort":
         count, largest = op.emit("Shape", x, start=axis, end=axis + 1), op.flag("descending")
-        outputs = op.emit_several(2, "TopK", x, count, axis=axis, largest=int(largest))
     else:
-        largest = op.flag("largest", True)
-        k = op.index_list("k", "K")
-        outputs = op.emit_several(2, "TopK", x, k, axis=axis, largest=int(largest))
+        count, largest = op.index_list("k", "K"), op.flag("largest", True)
+    outputs = op.emit_several(2, "TopK", x, count, axis=axis, largest=int(largest))
     if axis:
         op.keep_lod()
     return dict(zip(("Out", "Indices"), outputs, strict=True))

@@ -4,11 +4,6 @@ import numpy as np
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.frontends.paddle.builder import Builder, Operand, translates
-from tensortap.pipeline.frontends.paddle.translations.layout import (
-    channels_first,
-    in_own_layout,
-    is_channels_last,
-)
 
 _MODES = {
     "nearest": "nearest",
@@ -28,19 +23,19 @@ _PAD_MODES = {
 
 @translates(*(f"{name}_interp{version}" for name in _MODES for version in ("", "_v2")))
 def _interpolate(op: Builder) -> str:
-    x, mode = channels_first(op), _MODES[op.kind.partition("_")[0]]
+    x, mode = op.channels_first(), _MODES[op.kind.partition("_")[0]]
     scales, coordinates = _scales(op), _coordinates(op, mode)
     attributes = {"mode": mode, "coordinate_transformation_mode": coordinates}
     if mode == "nearest":
         if op.flag("align_corners") or scales is None or (np.log2(scales) % 1 != 0).any():
-            return in_own_layout(op, _nearest(op, x, scales))
+            return op.in_own_layout(_nearest(op, x, scales))
         attributes["nearest_mode"] = "floor"
     if scales is not None and _samples_by_scale(op, scales):
         target: tuple[Operand, ...] = (op.constant(scales, np.float32),)
     else:
         target = ("", _sizes(op, x, scales))
     out = op.emit("Resize", x, "", *target, axes=list(range(2, op.rank())), **attributes)
-    return in_own_layout(op, out)
+    return op.in_own_layout(out)
 
 
 def _coordinates(op: Builder, mode: str) -> str:
@@ -110,7 +105,7 @@ def _pad_image(op: Builder) -> str:
     zero = 2 * count
     starts = [2 * pair for pair in pairs]
     sides = (starts, [start + 1 for start in starts])
-    outer = ([zero], [zero]) if is_channels_last(op) else ([zero, zero], [])
+    outer = ([zero], [zero]) if op.is_channels_last() else ([zero, zero], [])
     order = [at for side in sides for at in (*outer[0], *side, *outer[1])]
     given = op.join(op.index_list("paddings", "Paddings"), [0])
     pads = op.emit("Gather", given, order) if isinstance(given, str) else [given[i] for i in order]
@@ -120,16 +115,16 @@ def _pad_image(op: Builder) -> str:
 
 @translates("pixel_shuffle")
 def _pixel_shuffle(op: Builder) -> str:
-    x, factor = channels_first(op), op.integer("upscale_factor")
-    return in_own_layout(op, op.emit("DepthToSpace", x, blocksize=factor, mode="CRD"))
+    x, factor = op.channels_first(), op.integer("upscale_factor")
+    return op.in_own_layout(op.emit("DepthToSpace", x, blocksize=factor, mode="CRD"))
 
 
 @translates("shuffle_channel", "channel_shuffle")
 def _shuffle_channels(op: Builder) -> str:
-    x, groups = channels_first(op), op.integer("group" if op.has("group") else "groups")
+    x, groups = op.channels_first(), op.integer("group" if op.has("group") else "groups")
     grouped = op.emit("Reshape", x, op.join([0, groups, -1], op.emit("Shape", x, start=2)))
     swapped = op.emit("Transpose", grouped, perm=[0, 2, 1, 3, 4])
-    return in_own_layout(op, op.emit("Reshape", swapped, op.emit("Shape", x)))
+    return op.in_own_layout(op.emit("Reshape", swapped, op.emit("Shape", x)))
 
 
 @translates("grid_sampler")

@@ -6,11 +6,6 @@ from typing import Any
 import numpy as np
 
 from tensortap.pipeline.frontends.paddle.builder import Builder, translates
-from tensortap.pipeline.frontends.paddle.translations.layout import (
-    channels_first,
-    in_own_layout,
-    is_channels_last,
-)
 
 
 def _pads(op: Builder, axes: int) -> list[int] | None:
@@ -51,7 +46,7 @@ def _conv_transpose(op: Builder) -> str:
 
 def _same_pads(op: Builder, slot: str, kernel: Sequence[int], strides: list[int]) -> list[int]:
     """Paddle pads even a transposed convolution as it would a forward one of the same input."""
-    lengths = op.dims(slot)[1:-1] if is_channels_last(op) else op.dims(slot)[2:]
+    lengths = op.dims(slot)[1:-1] if op.is_channels_last() else op.dims(slot)[2:]
     totals = []
     for length, taps, stride in zip(lengths, kernel, strides, strict=True):
         if length < 0 and stride > 1:
@@ -61,15 +56,15 @@ def _same_pads(op: Builder, slot: str, kernel: Sequence[int], strides: list[int]
 
 
 def _convolve(op: Builder, primitive: str, **window: Any) -> str:
-    x, group = channels_first(op, "Input"), max(op.integer("groups", default=1), 1)
+    x, group = op.channels_first("Input"), max(op.integer("groups", default=1), 1)
     out = op.emit(primitive, x, op.input("Filter"), op.optional("Bias"), group=group, **window)
-    return in_own_layout(op, out, "Input")
+    return op.in_own_layout(out, "Input")
 
 
 @translates("pool2d", "pool3d", "max_pool2d_with_index")
 def _pool(op: Builder) -> str:
     name = op.choice("pooling_type", {"max": "MaxPool", "avg": "AveragePool"}, "max")
-    x, size, adaptive = channels_first(op), op.integers("ksize"), op.flag("adaptive")
+    x, size, adaptive = op.channels_first(), op.integers("ksize"), op.flag("adaptive")
     if op.flag("global_pooling") or (adaptive and set(size) == {1}):
         out = op.emit(f"Global{name}", x)
     elif adaptive:
@@ -80,7 +75,7 @@ def _pool(op: Builder) -> str:
         out = _inclusive_average(op, x, size)
     else:
         out = op.emit(name, x, kernel_shape=size, **_pool_window(op, size))
-    return in_own_layout(op, out)
+    return op.in_own_layout(out)
 
 
 def _adaptive_pool(op: Builder, x: str, axis: int, count: int, is_max: bool) -> str:
