@@ -1,7 +1,6 @@
 """Two ways to remove a layer that only passes its tensor on."""
 
-import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import replace
 
 from tensortap.pipeline.ir.flow import scopes
@@ -20,16 +19,12 @@ def absorb_identity(op: str) -> Rule:
     return Op(op, (Op(where=lambda layer: layer.op != op),), where=_is_identity), absorb
 
 
-def bypass_identities(ops: Collection[str]) -> Callable[[Graph], Graph]:
-    """A pass after which an identity's readers read its input.
+def bypass_identities(graph: Graph, ops: Collection[str]) -> Graph:
+    """Makes the readers of an identity with one of `ops` read its input.
 
     Where the identity gave an output of the model, the input's row takes that output's name, and
     the device goes on calling it by its own.
     """
-    return functools.partial(_bypass, ops=ops)
-
-
-def _bypass(graph: Graph, ops: Collection[str]) -> Graph:
     in_bodies, fetched = scopes(graph), set(graph.outputs)
     makers: dict[str, str] = {}
     members = {layer.name: layer.names for layer in graph.layers}

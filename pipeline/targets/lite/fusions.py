@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from tensortap.ops.tensors import is_float
@@ -116,7 +117,7 @@ _ARM = (
 )
 _OPENCL = (
     _Pass(_fold_constants),
-    _Pass(bypass_identities({"scale"})),
+    _Pass(partial(bypass_identities, ops={"scale"})),
     *_FOLDS,
     _renewing(_chain(Op(_CONVOLUTIONS), _RELUS + _GPU_ACTIVATIONS)),
     *_DENSE_AND_SCALES,
@@ -129,14 +130,6 @@ _OPENCL = (
 )
 
 
-def fuse_for_arm(graph: Graph) -> Graph:
-    return _optimise(graph, _ARM)
-
-
-def fuse_for_opencl(graph: Graph) -> Graph:
-    return _optimise(graph, _OPENCL)
-
-
 def _optimise(graph: Graph, passes: Sequence[_Pass]) -> Graph:
     """Lite sorts depth first, from the oldest op. Its `fetch` ops are older than any new one."""
     clock = itertools.count()
@@ -147,3 +140,7 @@ def _optimise(graph: Graph, passes: Sequence[_Pass]) -> Graph:
         if renews:
             births |= {layer.name: next(clock) for layer in graph.layers if layer not in earlier}
     return depth_first(graph, births, fetched_at)
+
+
+fuse_for_arm = partial(_optimise, passes=_ARM)
+fuse_for_opencl = partial(_optimise, passes=_OPENCL)
