@@ -14,7 +14,7 @@ from tensortap.pipeline.analysis.transdata.summary import (
     added,
 )
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.frontends.load import is_model_address
+from tensortap.pipeline.frontends.load import names_a_model
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.store.locations import is_url, located
 from tensortap.pipeline.store.reader import (
@@ -36,8 +36,6 @@ from tensortap.workflows.profile.profiler import Profiler
 
 _log = logging.getLogger(__name__)
 _DEFAULT_TARGET = "ascend310"
-_MODEL_SUFFIXES = (".onnx", ".pdmodel", ".pdiparams", ".json")
-_MODELS_IN_A_FOLDER = ("*.pdmodel", "*.pdiparams", "__model__", "model")
 
 
 class TransData:
@@ -120,13 +118,10 @@ def open_transdata(store: str | os.PathLike[str]) -> TransData:
 
 
 def _names_a_model(name: str) -> bool:
+    """No profile is JSON, and a model's folder may hold its profile."""
     path = Path(name).expanduser()
-    if is_model_address(name):
-        return True
-    if path.is_dir():
-        holds_one = any(any(path.glob(pattern)) for pattern in _MODELS_IN_A_FOLDER)
-        return holds_one and not find_exports(path)
-    return path.suffix.lower() in _MODEL_SUFFIXES or path.name == "__model__"
+    is_model = names_a_model(name) or path.suffix.lower() == ".json"
+    return is_model and not (path.is_dir() and find_exports(path))
 
 
 def _feeds(model: Model, inputs: Inputs) -> dict[str, Array]:

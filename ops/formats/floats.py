@@ -9,10 +9,10 @@ import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.jit.compiled import compiled
-from tensortap.ops.jit.scalars import to_bf16, to_fp16
+from tensortap.ops.jit.scalars import to_bf16, to_fp16, to_tf32
 from tensortap.ops.tensors import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 
-_DTYPES = {"fp32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16}
+_DTYPES = {"fp32": FLOAT32, "fp16": FLOAT16, "bf16": BFLOAT16, "tf32": FLOAT32}
 
 
 class FloatFormat(NamedTuple):
@@ -40,7 +40,8 @@ class FloatFormat(NamedTuple):
         return x
 
 
-FP32, FP16, BF16 = FLOAT_FORMATS = tuple(map(FloatFormat, _DTYPES))
+FP32, FP16, BF16, TF32 = map(FloatFormat, _DTYPES)
+FLOAT_FORMATS = FP32, FP16, BF16  # those that a model or a flag can name
 
 
 @functools.cache
@@ -60,4 +61,10 @@ def _round_to_bf16(values: Array, overflow: np.float32) -> None:
         values[i] = to_bf16(values[i], overflow)
 
 
-_LOOPS = {"fp16": _round_to_fp16, "bf16": _round_to_bf16}
+@compiled
+def _round_to_tf32(values: Array, _: np.float32) -> None:
+    for i in range(values.size):
+        values[i] = to_tf32(values[i])
+
+
+_LOOPS = {"fp16": _round_to_fp16, "bf16": _round_to_bf16, "tf32": _round_to_tf32}

@@ -34,6 +34,14 @@ def to_bf16(value: np.float32, overflow: np.float32) -> np.float32:
     return value if np.isnan(value) else rounded
 
 
+@inlined
+def to_tf32(value: np.float32) -> np.float32:
+    """fp16's digits with float32's range."""
+    bits = np.float32(value).view(np.uint32)
+    rounded = np.uint32((bits + 0xFFF + ((bits >> 13) & 1)) & 0xFFFFE000).view(np.float32)
+    return rounded if np.isfinite(rounded) and np.isfinite(value) else value
+
+
 _EXP_SERIES = np.array([1 / math.factorial(n) for n in range(7, -1, -1)], FLOAT32)
 _EXP_VANISHES = np.float32(-104)  # below this, exp rounds to 0
 _LOG2_E = np.float32(1 / math.log(2))

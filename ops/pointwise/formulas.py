@@ -26,7 +26,7 @@ OPCODES: dict[np.ufunc, Opcode] = {
     np.sqrt: Opcode.SQRT,
     np.rint: Opcode.TO_INTEGER,
 }
-_ROUNDINGS = {"fp16": Opcode.TO_FP16, "bf16": Opcode.TO_BF16}
+_ROUNDINGS = {"fp16": Opcode.TO_FP16, "bf16": Opcode.TO_BF16, "tf32": Opcode.TO_TF32}
 
 
 class Untraceable(Exception):

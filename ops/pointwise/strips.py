@@ -53,6 +53,7 @@ class Opcode(IntEnum):
     SIGMOID = auto()
     TO_FP16 = auto()
     TO_BF16 = auto()
+    TO_TF32 = auto()
     TO_INTEGER = auto()
 
 
@@ -198,6 +199,9 @@ def _compute(opcode: int, operands: _Operands) -> None:
     elif opcode == Opcode.SQRT:
         for i in range(count):
             out[i] = np.sqrt(x[i])
+    elif opcode == Opcode.TO_TF32:
+        for i in range(count):
+            out[i] = scalars.to_tf32(x[i])
     elif opcode == Opcode.TO_INTEGER:
         for i in range(count):
             out[i] = np.rint(x[i])

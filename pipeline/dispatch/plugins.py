@@ -44,7 +44,7 @@ def register_op(
     """
 
     def register(function: Function) -> Function:
-        kernel = _UsersKernel(function)
+        kernel = UsersFunction(function)
         types = functools.partial(_types, _broadcast_shape if elementwise else shape, tuple(dtypes))
         blocks = rules.elementwise if elementwise else None
         op(name, domain=domain, since=since, blocks=blocks, outputs=len(dtypes) or 1, types=types)(
@@ -82,7 +82,7 @@ def _load_file(file: Path) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class _UsersKernel:
+class UsersFunction:
     """Keeps a function from changing its inputs, and from owning the arrays that get rounded."""
 
     function: Callable[..., Any]
@@ -104,8 +104,8 @@ class _UsersKernel:
         return _unpickled, (cloudpickle.dumps(self.function),)
 
 
-def _unpickled(function: bytes) -> _UsersKernel:
-    return _UsersKernel(cloudpickle.loads(function))
+def _unpickled(function: bytes) -> UsersFunction:
+    return UsersFunction(cloudpickle.loads(function))
 
 
 def _frozen(x: Array) -> Array:

@@ -10,12 +10,26 @@ from tensortap.pipeline.frontends.paddle.files import find_program
 from tensortap.pipeline.ir.graph import Graph
 
 _EXAMPLE_PREFIX = "example:"
+_SUFFIXES = (".onnx", ".pdmodel", ".pdiparams", ".nb")
+_IN_A_FOLDER = ("*.pdmodel", "*.pdiparams", "__model__", "model")
 _WHAT_TO_GIVE = "Give the path of an .onnx file, or of a Paddle model's file or folder."
 
 
 def is_model_address(model: str) -> bool:
     """Whether it names a model that is no local file."""
     return model.startswith((_EXAMPLE_PREFIX, HUB_PREFIX))
+
+
+def names_a_model(name: str) -> bool:
+    """By its looks. A .json file is Paddle's only beside its weights, since dumps are JSON too."""
+    path = Path(name).expanduser()
+    if is_model_address(name):
+        return True
+    if path.is_dir():
+        return any(file.is_file() for pattern in _IN_A_FOLDER for file in path.glob(pattern))
+    if path.suffix.lower() == ".json":
+        return path.with_suffix(".pdiparams").is_file()
+    return path.suffix.lower() in _SUFFIXES or path.name == "__model__"
 
 
 def load_model(model: str) -> Graph:

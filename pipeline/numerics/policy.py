@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self, TypeAlias
 
-from tensortap.ops.formats.floats import BF16, FLOAT_FORMATS, FP16, FP32, FloatFormat
+from tensortap.ops.formats.floats import BF16, FLOAT_FORMATS, FP16, FP32, TF32, FloatFormat
 from tensortap.ops.formats.grids import Grid
 from tensortap.ops.tensors import FLOAT32, DType
 from tensortap.pipeline.errors import UserError, listing
@@ -14,6 +14,7 @@ Format: TypeAlias = FloatFormat | Grid
 Role: TypeAlias = Literal["inputs", "weights", "outputs"]
 
 _HALF_FORMATS = {form.dtype: form for form in (FP16, BF16)}
+_UNBOUNDED = {FP16.name: TF32, BF16.name: BF16._replace(saturate=True)}
 _OVERFLOWS = ("inf", "saturate")
 
 
@@ -35,13 +36,15 @@ class Numerics:
     """An argument of a run, and never part of a plan. `layers` are those that differ.
 
     `saturate` is the overflow of the half types that the model itself declares. With `local`, it
-    runs beside float32, which must come first, and each layer takes its inputs from there.
+    runs beside float32, which must come first, and each layer takes its inputs from there. With
+    `unbounded`, a half type keeps its digits but nothing overflows or underflows.
     """
 
     default: LayerNumerics = field(default_factory=LayerNumerics)
     layers: Mapping[str, LayerNumerics] = field(default_factory=dict)
     saturate: bool = False
     local: bool = False
+    unbounded: bool = False
 
     @classmethod
     def named(cls, precision: str, overflow: str = "inf", keep: Iterable[str] = ()) -> Self:
@@ -85,14 +88,8 @@ class Numerics:
         form: Format | None = getattr(chosen, role)
         if chosen.tensors:
             form = dict(chosen.tensors).get(tensor, form)
-        if form == FP32:
+        if form == FP32 or not (declared == FLOAT32 or declared in _HALF_FORMATS):
             return None
-        if declared == FLOAT32:
-            return form
-        if declared not in _HALF_FORMATS:
-            return None
-        return (
-            form
-            if isinstance(form, Grid)
-            else _HALF_FORMATS[declared]._replace(saturate=self.saturate)
-        )
+        if declared != FLOAT32 and not isinstance(form, Grid):
+            form = _HALF_FORMATS[declared]._replace(saturate=self.saturate)
+        return _UNBOUNDED[form.name] if self.unbounded and isinstance(form, FloatFormat) else form

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tensortap.ops.tensors import TensorType
 from tensortap.pipeline.dispatch.binding import Binding
+from tensortap.pipeline.ir.facts import Facts
 from tensortap.pipeline.ir.graph import Graph, Node
 from tensortap.pipeline.planner.budget import programs_within_limit
 from tensortap.pipeline.planner.memory import Slot, plan_memory
@@ -20,6 +21,7 @@ class Plan:
 
     graph: Graph
     bindings: Mapping[Node, Binding]
+    facts: Facts
     stages: list[Programs]
     slots: dict[str, Slot]
     reuse: bool
@@ -36,4 +38,6 @@ def make_plan(
 ) -> Plan:
     facts = infer_facts(graph, bindings, inputs)
     programs = programs_within_limit(graph, bindings, facts, parallelism, reuse)
-    return Plan(graph, bindings, programs, plan_memory(graph, reuse, pooling), reuse, parallelism)
+    return Plan(
+        graph, bindings, facts, programs, plan_memory(graph, reuse, pooling), reuse, parallelism
+    )

@@ -49,7 +49,7 @@ def segments(
     given = [taps.get(link.write.name) for link in chain.links]
     scans = tuple([isinstance(tap, StatisticsTap) if tap else None for tap in given])
     policies = (state.numerics for state in states)
-    key = scans, *((n.saturate, n.local, *map(n.of, chain.layers)) for n in policies)
+    key = scans, *((n.saturate, n.local, n.unbounded, *map(n.of, chain.layers)) for n in policies)
     kept = _assembled.setdefault(chain, {})
     if (found := kept.get(key)) is None:
         if len(kept) >= _MAX_KEPT:

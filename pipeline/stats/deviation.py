@@ -76,6 +76,10 @@ class Deviation(NamedTuple):
         return math.inf if self.non_finite else self.largest_error
 
 
+# Of a tensor that came out in another shape, or that could not be computed at all.
+INCOMPARABLE = Deviation(noise=math.inf, largest_error=math.inf)
+
+
 @compiled_sum
 def _scan(reference: Array, other: Array) -> tuple[float, float, float, float, float, float, int]:
     """Magnitudes are ordered as their bits are, and maxima vectorise only for integers."""

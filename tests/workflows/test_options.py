@@ -33,6 +33,7 @@ FUNCTIONS = {"profile": [tensortap.Profiler, tensortap.Profiler.run]}
 LEFT_OUT = {
     "profile": set(),
     "diagnose": set(),
+    "compare": {"output"},
     "batch": {"inputs", "sample"},
     "transdata": {"blocks"},
     "apply": {*Inputs.options(), *Emulation.options(), "memory_limit"} - {"inputs"},
@@ -55,7 +56,8 @@ def test_a_command_and_its_function_take_every_option_that_applies(command):
     flags = {flag for parameter in COMMANDS[command].params for flag in parameter.opts}
     functions = FUNCTIONS.get(command) or [getattr(tensortap, command)]
     keywords = {name for function in functions for name in inspect.signature(function).parameters}
-    assert OPTIONS.keys() - keywords == LEFT_OUT[command]
+    of_the_command = {"overwrite"} if command == "compare" else set()
+    assert OPTIONS.keys() - keywords == LEFT_OUT[command] | of_the_command
     lacking = {name for name, x in OPTIONS.items() if not flags.issuperset(x.flags)}
     positional = {"inputs"} if command == "apply" else set()
     assert lacking == LEFT_OUT[command] | positional | {"client"}

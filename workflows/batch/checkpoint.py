@@ -38,7 +38,7 @@ class Checkpoint:
             # Never from the number of workers, or the merged statistics would depend on it.
             size = math.ceil(math.sqrt(len(job.dataset)) / 3)
         keys = [key for key, _ in job.shards(size)]
-        token, settings = fingerprint(keys), job.method.settings
+        token, settings = fingerprint(keys), job.settings
         profile = {"command": settings.profile_arguments(), "images": settings.images.flags()}
         content = {"setup": job.setup, "shard_size": size, "token": token}
         if mark.get("token") == token and "summary" in mark:

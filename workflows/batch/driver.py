@@ -86,7 +86,8 @@ def _run_shard(
     method: Method, checkpoint: Checkpoint, root: str, key: str, samples: list[Sample]
 ) -> _Shard:
     """A shard is computed whole or found whole, so a task that runs twice counts nothing twice."""
-    if stored := read_shard(checkpoint.store, key):
+    stored = read_shard(checkpoint.store, key)
+    if stored and (not method.judge or stored.judgement.samples == stored.samples):
         return _Shard(key, stored, fresh=False)
     statistics = BatchStatistics()
     for sampled in method.statistics(samples):

@@ -90,10 +90,12 @@ def _expanded(table: dict[str, Any], folder: Path) -> Iterator[tuple[str, Settin
     for values in itertools.product(*axes.values()):
         given = table | dict(zip(axes, values, strict=True))
         typed = Settings.of(given)
-        model = typed.model if is_model_address(typed.model) else _beside(typed.model, folder)
-        plugins = tuple(anchored(plugin, folder) for plugin in typed.plugins)
         settings = replace(
-            typed, model=model, dataset=_beside(typed.dataset, folder), plugins=plugins
+            typed,
+            model=_model_beside(typed.model, folder),
+            reference=typed.reference and _model_beside(typed.reference, folder),
+            dataset=_beside(typed.dataset, folder),
+            plugins=tuple(anchored(plugin, folder) for plugin in typed.plugins),
         )
         if name is None:
             keys = [key for key in _AXES if key in axes or (key in given and key != "dataset")]
@@ -101,6 +103,10 @@ def _expanded(table: dict[str, Any], folder: Path) -> Iterator[tuple[str, Settin
             keys = list(axes)
         words = [] if name is None else [str(name)]
         yield _safe("_".join(words + [short_name(getattr(typed, key)) for key in keys])), settings
+
+
+def _model_beside(model: str, folder: Path) -> str:
+    return model if is_model_address(model) else _beside(model, folder)
 
 
 def _beside(place: str, folder: Path) -> str:

@@ -45,6 +45,11 @@ class Batch:
     def store(self) -> str:
         return self._store
 
+    @property
+    def verdict(self) -> str | None:
+        """`ok` or `degraded`, or None in float32, where there is nothing to judge."""
+        return self._summary.verdict
+
     def to_dict(self) -> dict[str, Any]:
         """What `tensortap batch --json` prints."""
         return to_json(self._summary)

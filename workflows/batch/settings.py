@@ -7,7 +7,7 @@ from pathlib import Path
 from tensortap.pipeline.errors import UserError
 from tensortap.workflows.options import checks
 from tensortap.workflows.options.declaration import option
-from tensortap.workflows.options.groups import JobOptions, Preprocessing
+from tensortap.workflows.options.groups import JobOptions, Preprocessing, RunOptions
 
 
 class Settings(JobOptions):
@@ -28,7 +28,7 @@ class Settings(JobOptions):
         It lacks the flags for images, which any other sample would refuse.
         """
         plugins = tuple(map(anchored, self.plugins))
-        options = replace(self.only(JobOptions), plugins=plugins, **vars(Preprocessing()))
+        options = replace(self.only(RunOptions), plugins=plugins, **vars(Preprocessing()))
         return ["tensortap", "profile", anchored(self.model), *options.flags()]
 
 

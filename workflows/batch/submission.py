@@ -11,9 +11,9 @@ from pathlib import Path
 
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.engine.progress import job_name
-from tensortap.pipeline.errors import RunFailed, UserError
+from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.ir.fingerprint import fingerprint
-from tensortap.pipeline.store.locations import exists, located
+from tensortap.pipeline.store.locations import located
 from tensortap.pipeline.store.reader import (
     JOBS,
     find_mark,
@@ -27,9 +27,8 @@ from tensortap.workflows.batch.job import Job
 from tensortap.workflows.batch.jobs_file import read_jobs
 from tensortap.workflows.batch.result import Batch, job_store
 from tensortap.workflows.batch.settings import Settings
-from tensortap.workflows.inputs.datasets import open_dataset
 from tensortap.workflows.inputs.model import Model
-from tensortap.workflows.inputs.samples import SampleReader
+from tensortap.workflows.inputs.sampling import check_visible
 from tensortap.workflows.options.groups import Emulation, JobOptions, Output
 from tensortap.workflows.options.paths import Place
 
@@ -97,18 +96,12 @@ class Submission:
     def _job(self, name: str, store: str, settings: Settings) -> Job:
         # Jobs that differ only in their numerics share a model.
         loading = replace(settings.only(Emulation), precision=None, overflow="inf", keep_fp32=())
-        model = self._load(settings.model, loading)
-        reader = SampleReader(model.graph.inputs, settings.images, model.graph.overridable)
-        dataset = open_dataset(settings.dataset, reader)
-        return Job.of(name, store, settings, model, dataset)
+        model = self._load(settings.model, loading, settings.reference)
+        return Job.of(name, store, settings, model)
 
     def _driver(self, executor: Executor) -> Driver:
         for root in dict.fromkeys(job.dataset.root for job in self._jobs):
-            if not all(executor.on_workers(_is_there, root)):
-                raise UserError(
-                    f"Not every worker can see {root}. Put the dataset in a folder that they "
-                    "share, or at an s3:// URL for which they have the keys."
-                )
+            check_visible(root, executor)
         writer = self._claim(executor)
         # A finished run stays until this one is complete, which meanwhile is a store in the draft.
         drafted = self._overwrite and holds_results(find_mark(self._store))
@@ -130,11 +123,12 @@ class Submission:
         kept, methods = {}, []
         for job in jobs:
             # A resumed run replaces what a killed one left on the workers, as the name is the same.
-            model = job.setup["model"], job.setup["target"], job.method.settings.mem_reuse
-            name = f"tensortap-{fingerprint(self._store, *model)}"
+            model = [job.setup.get(key) for key in ("model", "target", "reference")]
+            name = f"tensortap-{fingerprint(self._store, *model, job.settings.mem_reuse)}"
             if name not in kept:
-                kept[name] = executor.keep(name, job.method.model())
-            methods.append(replace(job.method, model=kept[name]))
+                kept[name] = executor.keep(name, job.method.sampler.model())
+            sampler = replace(job.method.sampler, model=kept[name])
+            methods.append(replace(job.method, sampler=sampler))
         finish = functools.partial(_finish, list(writers.values()), drafted)
         return Driver(jobs, checkpoints, methods, list(kept), finish)
 
@@ -159,10 +153,3 @@ def _finish(writers: Sequence[StoreWriter], drafted: bool) -> None:
         if drafted:
             outer.publish(read_mark(outer.draft))
     outer.finish()
-
-
-def _is_there(location: str) -> bool:
-    try:
-        return exists(location)
-    except (ImportError, RunFailed, UserError):
-        return False

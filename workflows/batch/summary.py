@@ -8,11 +8,11 @@ from typing import Any
 from tensortap.ops.tensors import is_float
 from tensortap.pipeline.analysis.profile.batch_statistics import (
     BatchStatistics,
-    Failure,
     SampleScore,
     TensorStatistics,
 )
 from tensortap.pipeline.analysis.transdata.summary import TransDataSummary
+from tensortap.pipeline.analysis.verdict.records import Failure, Judgement, OutputVerdict
 from tensortap.pipeline.store.reader import FORMAT_VERSION
 from tensortap.pipeline.store.strict_json import Number
 from tensortap.workflows.inputs.preprocessing import is_image
@@ -54,6 +54,7 @@ class WorstSample:
     tightest: str | None
     output_snr_db: float | None
     command: str
+    degraded: bool | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +79,12 @@ class JobSummary:
     tensors: Sequence[BatchRow]
     worst: Sequence[WorstSample]
     transdata: TransDataSummary | None
+    declared: str | None = None
+    reference: str | None = None
+    verdict: str | None = None
+    degraded_samples: int | None = None
+    outputs: Sequence[OutputVerdict] = ()
+    non_finite_outputs: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,8 @@ class JobsSummary:
     computed: int
     failed: Sequence[JobFailure]
     jobs: Sequence[NamedJob]
+    verdict: str | None = None
+    degraded_samples: int | None = None
 
 
 def summarise(
@@ -116,7 +125,9 @@ def summarise(
     complete: bool = True,
 ) -> JobSummary:
     """`mark` is what the job's store says of itself."""
-    low = mark["heading"]["precision"] != "fp32"
+    judged = statistics.judgement
+    low = mark["heading"]["precision"] != "fp32" or judged.samples > 0
+    is_judged = 0 < judged.samples == statistics.samples  # older shards were not
     tightest, headroom = statistics.tightest
     return JobSummary(
         **mark["heading"],
@@ -129,12 +140,19 @@ def summarise(
         tightest=tightest,
         output_snr_db=statistics.output_snr_db if low and statistics.samples else None,
         tensors=[_row(name, tensor) for name, tensor in statistics.tensors.items()],
-        worst=[_worst(score, mark["profile"], low) for score in statistics.worst],
+        worst=[_worst(score, mark["profile"], low, judged) for score in statistics.worst],
         transdata=transdata,
+        verdict=judged.verdict if is_judged else None,
+        degraded_samples=judged.degraded_samples if is_judged else None,
+        outputs=judged.outputs(tuple(statistics.outputs)) if is_judged else (),
+        non_finite_outputs=[
+            n for n, x in statistics.tensors.items() if x.non_finite and n in statistics.outputs
+        ],
     )
 
 
 def summarise_jobs(jobs: Sequence[NamedJob]) -> JobsSummary:
+    verdicts = [job.verdict for job in jobs if job.verdict]
     return JobsSummary(
         complete=all(job.complete for job in jobs),
         total=sum(job.total for job in jobs),
@@ -142,7 +160,15 @@ def summarise_jobs(jobs: Sequence[NamedJob]) -> JobsSummary:
         computed=sum(job.computed for job in jobs),
         failed=[JobFailure(job.name, f.sample, f.error) for job in jobs for f in job.failed],
         jobs=jobs,
+        verdict=min(verdicts, key="ok".__eq__, default=None),
+        degraded_samples=sum(job.degraded_samples or 0 for job in jobs) if verdicts else None,
     )
+
+
+def has_bad_sample(summary: JobSummary | JobsSummary) -> bool:
+    """A degraded one or, where nothing is judged, one with NaN or infinity in an output."""
+    jobs = summary.jobs if isinstance(summary, JobsSummary) else [summary]
+    return any(job.degraded_samples if job.verdict else job.non_finite_outputs for job in jobs)
 
 
 def _row(name: str, tensor: TensorStatistics) -> BatchRow:
@@ -175,10 +201,11 @@ def _row(name: str, tensor: TensorStatistics) -> BatchRow:
     )
 
 
-def _worst(score: SampleScore, profile: Mapping[str, Sequence[str]], low: bool) -> WorstSample:
+def _worst(
+    score: SampleScore, profile: Mapping[str, Sequence[str]], low: bool, judged: Judgement
+) -> WorstSample:
     images = profile["images"] if is_image(score.location) else ()
     command = shlex.join([*profile["command"], *images, "--sample", score.location])
-    snr = score.snr_db if low else None
-    return WorstSample(
-        score.sample, score.first_non_finite, score.headroom, score.tightest, snr, command
-    )
+    degraded = score.degraded and (score.order == 0 or judged.degraded_samples > judged.failed)
+    found = score.first_non_finite, score.headroom, score.tightest, score.snr_db if low else None
+    return WorstSample(score.sample, *found, command, degraded)

@@ -69,7 +69,7 @@ def flags(
 
 def _parameter(name: str, declared: Option) -> inspect.Parameter:
     text = declared.help
-    kind: Any = declared.accepts if declared.accepts in (bool, int) else str
+    kind: Any = declared.accepts if declared.accepts in (bool, int, float) else str
     if type(declared.default) in (str, int):
         text = f"{text} Default: {declared.default}."
     if declared.repeatable:

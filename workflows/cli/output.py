@@ -51,8 +51,9 @@ def print_text(text: "str | Text") -> None:
 def print_summary(summary: "Summary", form: str, json: bool) -> None:
     from tensortap.workflows.output.text.csv import csv_table
     from tensortap.workflows.output.text.lite import lite_table
-    from tensortap.workflows.output.text.table import summary_table
+    from tensortap.workflows.output.text.table import summary_table, wrapped
     from tensortap.workflows.output.text.transdata import transdata_text
+    from tensortap.workflows.profile.overview import NO_VERDICT, diagnose_command
 
     if json:
         print_json(summary)
@@ -62,6 +63,8 @@ def print_summary(summary: "Summary", form: str, json: bool) -> None:
         print_text(lite_table(summary) if form == "lite" else summary_table(summary, width()))
         if summary.transdata:
             print_text(f"\n{transdata_text(summary.transdata, width())}")
+        if form != "lite" and (command := diagnose_command(summary)):
+            print_text(f"\n{wrapped(NO_VERDICT, width())}\n  {command}\n")
 
 
 def print_transdata(result: "TransData", json: bool) -> None:

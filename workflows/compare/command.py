@@ -1,18 +1,33 @@
-"""Finds the first tensor that differs between two runs of a model."""
+"""Finds the first tensor that differs between two runs of a model, or between two models."""
 
 import logging
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
+from tensortap.pipeline.dispatch.plugins import load_plugin
 from tensortap.pipeline.errors import UserError, listing
+from tensortap.pipeline.frontends.load import names_a_model
 from tensortap.workflows.compare.limits import limits_for
 from tensortap.workflows.compare.matching import Pair, match
 from tensortap.workflows.compare.measuring import Measurement, measure_all
+from tensortap.workflows.compare.models import compare_models
+from tensortap.workflows.compare.outputs import judge_outputs
 from tensortap.workflows.compare.result import Comparison, entries_of, summarise
 from tensortap.workflows.compare.sides import read_sides
-from tensortap.workflows.compare.verdict import judge
+from tensortap.workflows.compare.verdict import has_all_outputs, is_output, locate
 from tensortap.workflows.formats.side import Side
+from tensortap.workflows.options.declaration import takes
+from tensortap.workflows.options.groups import (
+    Emulation,
+    Metrics,
+    Placement,
+    Plugins,
+    SampleOrDataset,
+    Splitting,
+)
+from tensortap.workflows.options.paths import Place
 
 _log = logging.getLogger(__name__)
 
@@ -22,30 +37,46 @@ _OF_THE_SMALLER, _OF_THE_LARGER = 1 / 4, 1 / 10
 _EVIDENT_DB = 10
 
 
-def compare(
-    reference: str | os.PathLike[str],
-    other: str | os.PathLike[str],
-    *,
-    min_snr: float | None = None,
-) -> Comparison:
-    """Compare two run stores, device logs or dumps, in any mixture.
+@takes(Metrics, SampleOrDataset, Emulation, Splitting, Placement, min_snr=None)
+def compare(reference: Place, other: Place, **keywords: Any) -> Comparison:
+    """Compare two models, or two run stores, device logs or dumps in any mixture.
 
-    `min_snr` is in dB, and by default suits the coarser side's precision. Raises `UserError` where
-    nothing diverges but too little could be compared to call that a match.
+    The options are the flags of `tensortap compare`. `min_snr` by default suits the coarser side's
+    precision. Raises `UserError` where nothing diverges but too little could be compared to call
+    that a match.
     """
-    sides = read_sides(os.fspath(reference), os.fspath(other))
+    places = os.fspath(reference), os.fspath(other)
+    if all(map(names_a_model, places)):
+        return compare_models(*places, keywords)
+    for group in (SampleOrDataset, Emulation, Splitting, Placement):
+        for name in group.of(keywords).changed().keys() - {"plugins"}:
+            raise UserError(
+                f"{group.options()[name].flags[0]} is for two models, which compare runs itself."
+            )
+    for plugin in Plugins.of(keywords).plugins:
+        load_plugin(plugin)
+    return _compare_runs(*places, Metrics.of(keywords), keywords.get("min_snr") is not None)
+
+
+def _compare_runs(reference: str, other: str, metrics: Metrics, has_limit: bool) -> Comparison:
+    sides = read_sides(reference, other)
     ours, theirs = (replace(s, entries=tuple(e for e in s.entries if not e.unused)) for s in sides)
-    limits = limits_for(ours, theirs, min_snr)
+    limits = limits_for(ours, theirs, metrics.min_snr if has_limit else None)
     pairs = match(ours, theirs, near=10 ** (-(limits.usual_snr_db + _EVIDENT_DB) / 20))
     measurements, sample = measure_all(pairs, limits)
-    verdict = judge(measurements, limits, (ours, theirs))
+    measurements, outputs = judge_outputs(measurements, limits, metrics)
+    decides = metrics.metrics or any(has_all_outputs(measurements, x) for x in (ours, theirs))
+    ok = all(found.ok for found in [*filter(is_output, measurements)] or measurements)
+    verdict = locate(measurements, limits, (ours, theirs), ok if decides else None)
     if verdict.first is None:
         _check_coverage(ours, theirs, pairs, measurements)
     elif not (ours.ordered or theirs.ordered):
         _log.warning(
             "Neither side says in which order its tensors ran, so this is the first by name."
         )
-    return Comparison(summarise(sides, pairs, verdict, limits, sample), sides, verdict, limits)
+    return Comparison(
+        summarise(sides, pairs, verdict, limits, sample, outputs), sides, verdict, limits
+    )
 
 
 def _check_coverage(

@@ -2,13 +2,13 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortap.ops.formats.floats import BF16, FP16
 from tensortap.ops.tensors import Array
-from tensortap.pipeline.errors import UserError
 from tensortap.workflows.formats.side import Side
 
 # The least SNR in dB, and the error that is too small to count. Finest first.
@@ -34,10 +34,12 @@ class Limits(NamedTuple):
 
 def limits_for(reference: Side, other: Side, min_snr: float | None) -> Limits:
     """Those of the coarser side."""
-    if min_snr is not None and not math.isfinite(min_snr):
-        raise UserError(f"--min-snr is {min_snr}. Give a number of decibels, such as 30.")
-    precisions = (side.precision or _apparent_precision(side) for side in (reference, other))
-    precision = max(precisions, key=list(_LIMITS).index)
+    precisions = [side.precision or _apparent_precision(side) for side in (reference, other)]
+    return limits_of(precisions, min_snr)
+
+
+def limits_of(precisions: Iterable[str | None], min_snr: float | None) -> Limits:
+    precision = max(filter(None, precisions), key=list(_LIMITS).index)
     default, floor = _LIMITS[precision]
     return Limits(precision, default if min_snr is None else min_snr, floor, min_snr is not None)
 

@@ -15,6 +15,7 @@ _Key = Callable[[Entry], str | None]
 
 # A conversion is named after its tensor, with a part for each step: `y/target_trans/layout_trans`.
 _MAX_STEPS = 3
+_DEQUANTIZED = "_DequantizeLinear_Output"  # as ONNX Runtime names it, which a dump still shows
 # The share of a device's names that must fit in size before any of them is believed.
 _BELIEVED = 0.9
 
@@ -31,12 +32,17 @@ def match(reference: Side, other: Side, near: float) -> list[Pair]:
         return [Pair(reference.entries[0], other.entries[0], "name")]
     found: dict[int, int] = {}
     ways: dict[int, str] = {}
-    for way, pairs in _by_labels(reference, other):
+    dequantized = _dequantized(reference, other) or {
+        b: a for a, b in _dequantized(other, reference).items()
+    }
+    for way, pairs in [("dequantized", dequantized), *_by_labels(reference, other)]:
         taken = set(found.values())
         for row, partner in pairs.items():
             if row not in found and partner not in taken:
                 found[row], ways[row] = partner, way
-    if all(side.ordered and (side.has_ops or side.device) for side in (reference, other)):
+    if not dequantized and all(
+        side.ordered and (side.has_ops or side.device) for side in (reference, other)
+    ):
         found = align(reference, other, found, near)
     rows = [*found.items(), *_conversions(reference, other, found)]
     rows += [pair[::-1] for pair in _conversions(other, reference, {b: a for a, b in rows})]
@@ -46,6 +52,22 @@ def match(reference: Side, other: Side, near: float) -> list[Pair]:
         Pair(reference.entries[row], other.entries[partner], ways.get(row, "sequence"))
         for row, partner in rows
     ]
+
+
+def _dequantized(plain: Side, quantized: Side) -> dict[int, int]:
+    """A Q/DQ pair may stand in for an activation, whose name the layer before it then takes.
+
+    So it is the pair's result that is like the float tensor, and not the tensor of that name.
+    """
+    rows = {entry.own_name: at for at, entry in enumerate(plain.entries) if entry.own_name}
+    if any(entry.dequantizes or entry.name.endswith(_DEQUANTIZED) for entry in plain.entries):
+        return {}
+    pairs: dict[int, int] = {}
+    for at, entry in enumerate(quantized.entries):
+        source = entry.dequantizes or entry.name.removesuffix(_DEQUANTIZED)
+        if source != entry.name and (name := entry.name if entry.name in rows else source) in rows:
+            pairs.setdefault(rows[name], at)
+    return pairs
 
 
 def _by_labels(reference: Side, other: Side) -> list[tuple[str, dict[int, int]]]:

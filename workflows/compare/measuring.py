@@ -1,5 +1,6 @@
 """Measures each pair: by its values where both sides have them, and by its statistics otherwise."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensortap.ops.tensors import Array
+from tensortap.pipeline.analysis.verdict.metrics import SNR
+from tensortap.pipeline.analysis.verdict.records import OutputVerdict
+from tensortap.pipeline.analysis.verdict.side_by_side import Difference
 from tensortap.pipeline.errors import dims
 from tensortap.pipeline.stats.deviation import Deviation
 from tensortap.workflows.compare.batches import without_batch
@@ -14,7 +18,7 @@ from tensortap.workflows.compare.layouts import same_shape, unpacked
 from tensortap.workflows.compare.limits import Limits
 from tensortap.workflows.compare.matching import Pair
 from tensortap.workflows.compare.statistics import as_row, gap, mean_std_of
-from tensortap.workflows.formats.side import Entry, MeanStd, Values
+from tensortap.workflows.formats.side import Entry, MeanStd
 
 # Indices, shapes and masks: one that is off by 1 is as wrong as any other.
 _DISCRETE = ("int32", "int64", "bool")
@@ -26,7 +30,8 @@ _CONVINCING_DB = 10
 class Measurement:
     """`basis` is "values", "figures" or "shape". A `silent` pair agrees even in a broken run.
 
-    `fault` says in words what is wrong, where the SNR does not.
+    `fault` says in words what is wrong, where the SNR does not. `compared` are the two sides'
+    values as they were lined up.
     """
 
     pair: Pair
@@ -39,6 +44,7 @@ class Measurement:
     statistics: tuple[MeanStd, MeanStd] | None = None
     layout: str | None = None
     fault: str | None = None
+    compared: tuple[Entry, Entry] | None = None
 
 
 def measure_all(pairs: Sequence[Pair], limits: Limits) -> tuple[list[Measurement], int | None]:
@@ -89,9 +95,11 @@ def _have_values(ours: Entry, theirs: Entry) -> bool:
 
 
 def _measure_plain(pair: Pair, ours: Entry, theirs: Entry, limits: Limits) -> Measurement:
-    discrete = ours.dtype in _DISCRETE or theirs.dtype in _DISCRETE
+    discrete = _is_discrete(pair)
     if ours.values and theirs.values:
-        return _by_values(pair, ours.values, theirs.values, limits, discrete)
+        runs = (Difference.of(*run, discrete) for run in _in_step(ours.values(), theirs.values()))
+        difference = functools.reduce(Difference.merge, runs, Difference(Deviation()))
+        return replace(measured(pair, difference, limits), compared=(ours, theirs))
     first, second = (
         e.statistics or mean_std_of(e.values() if e.values else ()) for e in (ours, theirs)
     )
@@ -102,13 +110,22 @@ def _measure_plain(pair: Pair, ours: Entry, theirs: Entry, limits: Limits) -> Me
     return Measurement(pair, "figures", snr, ok, silent, statistics=(first, second))
 
 
-def _by_values(
-    pair: Pair, ours: Values, theirs: Values, limits: Limits, discrete: bool
-) -> Measurement:
-    deviation, differing = Deviation(), 0
-    for first, second in _in_step(ours(), theirs()):
-        deviation = deviation.merge(Deviation.of(first, second))
-        differing += int(np.count_nonzero(first != second)) if discrete else 0
+def _is_discrete(pair: Pair) -> bool:
+    return pair.reference.dtype in _DISCRETE or pair.other.dtype in _DISCRETE
+
+
+def with_verdict(found: Measurement, output: OutputVerdict | None) -> Measurement:
+    """The judge has the last word on an output."""
+    if output is None or output.ok == found.ok:
+        return found
+    fault = output.explanation if output.metric == SNR else None
+    fault = fault or f"its {output.metric} is {output.value:.6g}, and the limit is {output.limit:g}"
+    return replace(found, ok=not found.ok, silent=False, fault=fault if found.ok else None)
+
+
+def measured(pair: Pair, difference: Difference, limits: Limits) -> Measurement:
+    deviation, discrete = difference.deviation, _is_discrete(pair)
+    differing = difference.differing if discrete else 0
     ok = deviation.snr_db >= limits.min_snr_db or deviation.max_abs_error <= limits.floor
     fault = _non_finite(deviation)
     if differing:

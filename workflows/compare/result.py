@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from tensortap.pipeline.analysis.verdict.records import Failure, OutputVerdict
 from tensortap.pipeline.store.strict_json import to_json
 from tensortap.workflows.compare.limits import Limits
 from tensortap.workflows.compare.matching import Pair
@@ -32,6 +33,17 @@ class ComparedTensor:
 
 
 @dataclass(frozen=True, slots=True)
+class AddedError:
+    """`added_db` is the SNR that this tensor would have with only the noise that its layer adds."""
+
+    name: str
+    layer: str | None
+    op: str | None
+    snr_db: float
+    added_db: float
+
+
+@dataclass(frozen=True, slots=True)
 class ComparisonSummary:
     """`unmatched` and `skipped` have the names in the "reference" and in the "other"."""
 
@@ -44,6 +56,12 @@ class ComparisonSummary:
     tensors: Sequence[ComparedTensor]
     unmatched: dict[str, list[str]]
     skipped: dict[str, list[str]]
+    outputs: Sequence[OutputVerdict]
+    samples: int | None = None
+    degraded_samples: int | None = None
+    worst_sample: str | None = None
+    failed: Sequence[Failure] = ()
+    ranking: Sequence[AddedError] = ()
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -80,6 +98,7 @@ def summarise(
     verdict: Verdict,
     limits: Limits,
     sample: int | None,
+    outputs: Sequence[OutputVerdict],
 ) -> ComparisonSummary:
     paired, measured = entries_of(pairs), entries_of(found.pair for found in verdict.measurements)
     unmatched, skipped = {}, {}
@@ -97,6 +116,7 @@ def summarise(
         tensors=list(map(_tensor, verdict.measurements)),
         unmatched=unmatched,
         skipped=skipped,
+        outputs=outputs,
     )
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.frontends.load import names_a_model
 from tensortap.pipeline.store.locations import is_url
 from tensortap.workflows.compare.stored_run import read_store
 from tensortap.workflows.formats.lite_dumps import SUMMARY, read_dumps
@@ -16,8 +17,6 @@ from tensortap.workflows.formats.polygraphy import read_results
 from tensortap.workflows.formats.side import Side, files_in
 
 _log = logging.getLogger(__name__)
-
-_MODEL_SUFFIXES = (".onnx", ".pdmodel", ".nb")
 
 
 def read_sides(reference: str, other: str) -> tuple[Side, Side]:
@@ -34,6 +33,11 @@ def read_runs(place: str) -> list[Side]:
         if not 1 <= number <= len(runs):
             raise UserError(f"{numbered[1]} has no run {number}. Choose from 1 to {len(runs)}.")
         return [replace(runs[number - 1], label=place)]
+    if not is_url(place) and names_a_model(place):
+        raise UserError(
+            f"{place} is a model, not a run. Give two models, or run this one: "
+            "tensortap profile MODEL --dump -o RUN.zarr"
+        )
     try:
         runs = [read_store(place)] if is_url(place) else _read_path(Path(place).expanduser())
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
@@ -46,10 +50,6 @@ def read_runs(place: str) -> list[Side]:
 def _read_path(path: Path) -> list[Side]:
     if path.is_dir():
         return _read_folder(path)
-    if path.suffix.lower() in _MODEL_SUFFIXES:
-        raise UserError(
-            f"{path} is a model, not a run. Run it: tensortap profile MODEL --dump -o RUN.zarr"
-        )
     if path.exists() and not path.is_file():
         raise UserError(f"{path} is a pipe or a device. Save it to a file first.")
     with path.open("rb") as file:

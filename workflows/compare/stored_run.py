@@ -8,6 +8,7 @@ import numpy as np
 
 from tensortap.ops.blocks import cut
 from tensortap.ops.tensors import Array, Shape
+from tensortap.pipeline.ir.conversion import INTEGER_OPS
 from tensortap.pipeline.store.reader import opened_array
 from tensortap.workflows.formats.side import Entry, MeanStd, Side
 from tensortap.workflows.profile.run import Run, open_run
@@ -35,12 +36,15 @@ def read_store(place: str) -> Side:
             # Nothing reads a model's output, or else it lives to the end in a buffer of its own.
             output=row.live[0] == row.live[1] or (row.live[1], members[row.buffer]) == (end, 1),
             unused=row.unused,
+            dequantizes=row.dequantizes,
         )
         for row in summary.tensors
     )
     types = {entry.dtype for entry in entries}
     stored_in = (name for dtype, name in _HALVES.items() if dtype in types)
-    return Side(place, entries, next(stored_in, summary.precision), model=summary.model)
+    is_quantized = any(row.op in INTEGER_OPS for row in summary.tensors)
+    precision = "int8" if is_quantized else next(stored_in, summary.precision)
+    return Side(place, entries, precision, model=summary.model)
 
 
 def _chunks(run: Run, path: str, shape: Shape) -> Iterator[Array]:

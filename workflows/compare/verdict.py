@@ -27,15 +27,20 @@ class Verdict(NamedTuple):
         return [known.get(id(m), None if m.ok else "differs") for m in self.measurements]
 
 
-def judge(measurements: Sequence[Measurement], limits: Limits, sides: Sequence[Side]) -> Verdict:
+def locate(
+    measurements: Sequence[Measurement], limits: Limits, sides: Sequence[Side], ok: bool | None
+) -> Verdict:
+    """`ok` is the judge's word on the outputs, where they are known and have values."""
     ordered = any(side.ordered for side in sides)
     judged = list(measurements) if limits.given else with_drops(measurements, limits.min_snr_db)
     informative = [found for found in judged if not found.silent]
     stretches = _stretches([not found.ok for found in informative])
-    if not stretches or any(_outputs_agree(judged, side) for side in sides):
+    if ok or not stretches:
         start = None
     else:
         start = _lasting(informative, stretches) if ordered else stretches[0].start
+    if start is None and ok is False:
+        start = max(at for at, found in enumerate(informative) if not found.ok)
     passing = [found for found in informative[:start] if not found.ok]
     return Verdict(judged, None if start is None else informative[start], passing)
 
@@ -47,16 +52,16 @@ def _stretches(marks: Sequence[bool]) -> list[range]:
     return [range(run[0], run[-1] + 1) for run in runs]
 
 
-def _is_output(found: Measurement) -> bool:
+def is_output(found: Measurement) -> bool:
     return found.pair.reference.output or found.pair.other.output
 
 
-def _outputs_agree(measurements: Sequence[Measurement], side: Side) -> bool:
-    """Only values can show that, and only a side with lifetimes knows all its outputs."""
+def has_all_outputs(measurements: Sequence[Measurement], side: Side) -> bool:
+    """By their values. Only a side with lifetimes knows all its outputs."""
     outputs = {entry for entry in side.entries if entry.output and entry.live}
     found = [m for m in measurements if m.pair.reference in outputs or m.pair.other in outputs]
     unseen = outputs.difference(*((m.pair.reference, m.pair.other) for m in found))
-    return bool(outputs) and not unseen and all(m.ok and m.basis == "values" for m in found)
+    return bool(outputs) and not unseen and all(m.basis == "values" for m in found)
 
 
 def _lasting(informative: Sequence[Measurement], stretches: Sequence[range]) -> int | None:
@@ -69,7 +74,7 @@ def _lasting(informative: Sequence[Measurement], stretches: Sequence[range]) -> 
         needed = max(len(rows), _MIN_RECOVERY if start is None else 1)
         # A branch lies idle while others run, and then disturbs the layer that joins them.
         joins = any(_feeds(found, onset) for onset in onsets[-_JOINS_OPEN:] for found in rows)
-        if recovery < needed or joins or any(map(_is_output, rows)):
+        if recovery < needed or joins or any(map(is_output, rows)):
             start = stretch.start
             onsets.append(rows[0])
     return start

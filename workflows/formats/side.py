@@ -27,7 +27,8 @@ class Entry:
 
     `name` is what the side calls it, and `own_name` what the model does, where that is known.
     `alias` is `<buffer>_reuse<N>`. `live` is its own step and that of its last reader.
-    A `flat` tensor's values may lie in another order than its shape says.
+    A `flat` tensor's values may lie in another order than its shape says. The result of a Q/DQ
+    pair names the tensor that it `dequantizes`.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Entry:
     output: bool = False
     unused: bool = False
     flat: bool = False
+    dequantizes: str | None = None
 
 
 @dataclass(frozen=True, slots=True, eq=False)

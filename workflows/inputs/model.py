@@ -3,16 +3,20 @@
 import copy
 import functools
 import os
-from collections.abc import Container, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
 from tensortap.ops.tensors import Array, TensorType
+from tensortap.pipeline.analysis.verdict.cases import Case, Reference
+from tensortap.pipeline.analysis.verdict.judge import Judge
 from tensortap.pipeline.dispatch.binding import bind_graph, kernels_of
 from tensortap.pipeline.dispatch.plugins import load_plugin
+from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.errors import UserError, did_you_mean
 from tensortap.pipeline.frontends.load import load_model
+from tensortap.pipeline.ir.conversion import declared_precision
 from tensortap.pipeline.ir.graph import Graph, Input
 from tensortap.pipeline.ir.sources import Source
 from tensortap.pipeline.numerics.policy import Numerics
@@ -23,7 +27,8 @@ from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.targets.table import find_target
 from tensortap.pipeline.targets.target import HOST
 from tensortap.workflows.inputs.feeds import resolve_feeds, without_results
-from tensortap.workflows.options.groups import Emulation, Filling
+from tensortap.workflows.options.groups import Emulation, Filling, Metrics
+from tensortap.workflows.options.paths import Place
 
 _PLANS_KEPT = 16
 
@@ -34,15 +39,17 @@ class Model:
     def __init__(self, name: str | os.PathLike[str], target: str, mem_reuse: bool = True) -> None:
         self._target, self._mem_reuse = find_target(target), mem_reuse
         self.name, self.target = os.fspath(name), self._target.name
+        self.reference: Model | None = None
         self.defaults: dict[str, Source] = {}  # of the weights that are fed
         self._prepare(load_model(self.name))
         self._start_caches()
 
     @classmethod
-    def load(cls, name: str | os.PathLike[str], emulation: Emulation) -> "Model":
+    def load(cls, name: Place, emulation: Emulation, reference: Place | None = None) -> "Model":
         for plugin in emulation.plugins:
             load_plugin(plugin)
-        return cls(name, emulation.target, emulation.mem_reuse)
+        model = cls(name, emulation.target, emulation.mem_reuse)
+        return model if reference is None else model.judged_against(cls(reference, HOST.name))
 
     def __getstate__(self) -> dict[str, object]:
         """A worker that is sent the model makes its own plans."""
@@ -56,6 +63,16 @@ class Model:
         """With each weight that is given a feed made an input, which no fusion can then fold."""
         fed = tuple(weight for weight in self.graph.overridable if weight.name in given)
         return self._fed(fed) if fed else self
+
+    def judged_against(self, reference: "Model | None") -> "Model":
+        if reference and (theirs := _interface(reference.graph)) != _interface(self.graph):
+            raise UserError(
+                f"{self.name} {_interface(self.graph)}, but its reference {reference.name} "
+                f"{theirs}. Give two forms of one model."
+            )
+        model = copy.copy(self)
+        model.reference = reference
+        return model
 
     def as_written(self) -> "Model":
         """With the layers that it has as an ONNX file: none fused, and one for each node."""
@@ -87,6 +104,39 @@ class Model:
         )
         return self.overridden_by(feeds)._plan(types, parallelism, placed_for)
 
+    def case(
+        self,
+        given: Mapping[str, ArrayLike],
+        filling: Filling,
+        parallelism: Parallelism,
+        numerics: Numerics,
+        executor: Executor,
+    ) -> Case:
+        """This runs the reference, if there is one, on the inputs as they were given."""
+        feeds, reference = self.feeds(given, filling), None
+        if self.reference:
+            exact = self.reference.feeds({**feeds, **given}, filling)
+            reference = Reference.of(self.reference.plan(exact, parallelism), exact, executor)
+        return Case(self.plan(feeds, parallelism, numerics), feeds, reference)
+
+    def judge(self, metrics: Metrics) -> Judge:
+        return Judge.of(metrics.metrics, metrics.min_snr, self.graph.outputs)
+
+    def unseen_conversion(self) -> Iterator[str]:
+        """A warning, for a converted model that is its own reference."""
+        if self.declared_precision and not self.reference:
+            yield (
+                f"{self.name} is already in {self.declared_precision}, and is judged against "
+                "itself with float32 arithmetic. Damage done by the conversion cannot be seen: "
+                "give the original with --reference."
+            )
+
+    def judged_numerics(self, emulation: Emulation) -> Numerics:
+        """A converted model runs in the types that it declares, unless a precision is given."""
+        if self.declared_precision and emulation.precision is None:
+            emulation = replace(emulation, precision="fp32")
+        return self.numerics(emulation)
+
     def numerics(self, emulation: Emulation) -> Numerics:
         """A kept layer may be given by any layer that was fused into it, or by their outputs."""
         fused = {member: layer.name for layer in self.graph.layers for member in layer.names}
@@ -104,6 +154,7 @@ class Model:
 
     def _prepare(self, loaded: Graph) -> None:
         self._loaded, self.graph = loaded, self._target.rewritten(loaded)
+        self.declared_precision = declared_precision(loaded)
         self._bindings, self._kernels = bind_graph(self.graph), kernels_of(self.graph)
 
     def _start_caches(self) -> None:
@@ -128,3 +179,9 @@ class Model:
         return make_plan(
             graph, bindings, inputs, parallelism, self._mem_reuse, self._target.pooling
         )
+
+
+def _interface(graph: Graph) -> str:
+    """Every name, since two models are held to the same."""
+    inputs, outputs = sorted(given.name for given in graph.inputs), sorted(set(graph.outputs))
+    return f"takes {inputs} and gives {outputs}"

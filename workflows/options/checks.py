@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +99,12 @@ def numbers(value: str | float | Sequence[float]) -> tuple[float, ...]:
     if not found or not all(map(math.isfinite, found)):
         raise ValueError("a number, or numbers as in 0.485,0.456,0.406")
     return found
+
+
+def finite(value: float) -> float:
+    if not math.isfinite(number := value if isinstance(value, Real) else float(str(value))):
+        raise ValueError("a finite number of decibels, such as 30")
+    return number
 
 
 def positive_numbers(value: str | float | Sequence[float]) -> tuple[float, ...]:

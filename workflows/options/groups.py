@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 _image, _input = partial(option, "Images"), partial(option, "Inputs")
 _emulation, _placement = partial(option, "Emulation"), partial(option, "Where it runs")
-_result = partial(option, "Results")
+_result, _verdict = partial(option, "Results"), partial(option, "Verdict")
 
 
 class Preprocessing(Group):
@@ -91,11 +91,40 @@ class Inputs(Preprocessing, Filling):
     )
 
 
+class SampleOrDataset(Inputs):
+    dataset: str | None = _input(
+        None, checks.text, "Judge every sample of a dataset, as batch takes it.", "DATASET"
+    )
+
+
+class Metrics(Group):
+    metrics: tuple[str, ...] = _verdict(
+        (),
+        checks.names,
+        "Judge by snr, cosine, top1, iou, ctc, kl, boxes, exact or a plugin's metric.",
+        "[OUTPUT=]NAME[:LIMIT]",
+        flags=("--metric",),
+        repeatable=True,
+    )
+    min_snr: float = _verdict(
+        20.0,
+        checks.finite,
+        "The limit of the SNR. Default: 20, or in compare the precision's.",
+        "DB",
+    )
+
+
+class Judging(Metrics):
+    reference: str | None = _verdict(
+        None, checks.text, "The float model that a converted one is judged against.", "MODEL"
+    )
+
+
 class Plugins(Group):
     plugins: tuple[str, ...] = _emulation(
         (),
         checks.names,
-        "A module or .py file that registers operators.",
+        "A module or .py file that registers operators or metrics.",
         "MODULE",
         flags=("--plugin",),
         repeatable=True,
@@ -140,7 +169,11 @@ class Splitting(Group):
     )
 
 
-class JobOptions(Splitting, Emulation, Preprocessing, Filling):
+class RunOptions(Splitting, Emulation, Preprocessing, Filling):
+    """All that decides how a sample of a dataset is run."""
+
+
+class JobOptions(Judging, RunOptions):
     """All that each job of a batch may set for itself."""
 
 

@@ -1,6 +1,8 @@
 """What every view of a profile says: its setup, its size, its flagged rows and its verdict."""
 
 import math
+import shlex
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -8,8 +10,11 @@ import numpy as np
 from tensortap.ops.formats.floats import BF16, FP16, FloatFormat
 from tensortap.ops.tensors import is_float
 from tensortap.pipeline.analysis.profile.summary import Row, Summary
-from tensortap.workflows.text import counted, short_name, size
+from tensortap.workflows.options.groups import Emulation
+from tensortap.workflows.text import counted, printable, short_name, size
 
+NO_VERDICT = "A profile gives no verdict on the outputs. For one, run this with the same inputs:"
+_MAX_FAULTS = 5
 Tone = Literal["good", "warn", "bad", "neutral"]
 
 
@@ -66,7 +71,35 @@ def profile_headline(summary: Summary) -> Headline:
         return Headline(
             "warn", f"{finite}, but reaches the limit of {form.name} in {_where(rows)}."
         )
+    if faults := summary.weight_faults:
+        count = counted(len(faults), "layer")
+        return Headline(
+            "warn", f"{finite}, but has weights that {form.name} cannot hold in {count}."
+        )
+    if summary.precision != "fp32":
+        return Headline("neutral", f"{finite}. Only diagnose says whether its outputs are right.")
     return Headline("good", f"{finite}.")
+
+
+def weight_lines(summary: Summary) -> Iterator[str]:
+    faults = summary.weight_faults
+    for fault in faults[:_MAX_FAULTS]:
+        yield f"In {fault.layer} ({fault.op}): {fault.explanation}"
+    if len(faults) > _MAX_FAULTS:
+        yield f"Weights overflow or vanish in {counted(len(faults) - _MAX_FAULTS, 'more layer')}."
+
+
+def diagnose_command(summary: Summary) -> str | None:
+    """For a profile in low precision, whose finite outputs may still be wrong."""
+    if summary.precision == "fp32":
+        return None
+    emulation = Emulation(
+        target=summary.target,
+        precision=summary.precision,
+        overflow=summary.overflow,
+        keep_fp32=tuple(summary.keep_fp32),
+    )
+    return printable(shlex.join(["tensortap", "diagnose", summary.model, *emulation.flags()]))
 
 
 def _where(rows: list[Row]) -> str:

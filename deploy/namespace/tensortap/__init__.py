@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tensortap.pipeline.analysis.verdict.metrics import register_metric
     from tensortap.pipeline.dispatch.plugins import register_op
     from tensortap.pipeline.errors import RunFailed, UserError
     from tensortap.workflows.apply.command import Applied, apply
@@ -44,6 +45,7 @@ __all__ = [
     "open_batch",
     "open_run",
     "preload",
+    "register_metric",
     "register_op",
     "report",
     "transdata",
@@ -53,6 +55,7 @@ __all__ = [
 _HOMES = {
     "RunFailed": "pipeline.errors",
     "UserError": "pipeline.errors",
+    "register_metric": "pipeline.analysis.verdict.metrics",
     "register_op": "pipeline.dispatch.plugins",
     "Applied": "workflows.apply.command",
     "apply": "workflows.apply.command",

@@ -1,36 +1,30 @@
 """Says what goes wrong in the layers that the search has shown to be needed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-import ml_dtypes
-
 from tensortap.ops.tensors import is_float
-from tensortap.pipeline.analysis.diagnosis.error_profile import (
-    INCOMPARABLE,
-    ErrorProfile,
-    worst_snr,
-)
-from tensortap.pipeline.analysis.diagnosis.summary import ROUNDING, Cause, Fault
-from tensortap.pipeline.analysis.diagnosis.suspects import POOR_DB, local_snr
+from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile
+from tensortap.pipeline.analysis.diagnosis.ranges import POOR_DB, number
+from tensortap.pipeline.analysis.diagnosis.summary import CONVERSION, ROUNDING, Cause, Fault
+from tensortap.pipeline.analysis.diagnosis.suspects import local_snr
+from tensortap.pipeline.analysis.diagnosis.weights import changed_weights
+from tensortap.pipeline.ir.sources import Source
+from tensortap.pipeline.stats.deviation import INCOMPARABLE
 from tensortap.pipeline.store.strict_json import fields_of
 
 # Most large tensors have a few values that are flushed to zero. Those are blamed only in a layer
 # that alone costs the outputs this much.
 _DECISIVE_DB = 10.0
-_RESULTS = {"Add": "sum", "ReduceSum": "sum", "Sum": "sum", "CumSum": "sum", "ReduceMean": "mean"}
-_RESULTS |= {"Mul": "product", "MatMul": "product", "Pow": "power", "Div": "quotient"}
 
 
 def find_causes(profile: ErrorProfile, kept: list[str], needed: Iterable[str]) -> list[Cause]:
     """Faults in execution order, then plain rounding in the order of `kept`."""
     wiring, chosen = profile.wiring, frozenset(kept)
-    restored = worst_snr(profile.outputs_keeping(chosen).values())
+    restored = profile.outputs_keeping(chosen).snr_db
     ordered = [name for name in wiring.layers if name in chosen]
-    without = {
-        name: worst_snr(profile.outputs_keeping(chosen - {name}).values()) for name in needed
-    }
+    without = {name: profile.outputs_keeping(chosen - {name}).snr_db for name in needed}
     decisive = {name for name, snr in without.items() if snr < restored - _DECISIVE_DB}
     # Each kept layer's fault: its own, or that of the layer for whose sake it is kept.
     blamed: dict[str, Fault] = {}
@@ -64,19 +58,6 @@ def find_causes(profile: ErrorProfile, kept: list[str], needed: Iterable[str]) -
     ]
 
 
-def find_hazards(profile: ErrorProfile, kept: Iterable[str]) -> list[Fault]:
-    """Where the other layers first leave the format's range, at no cost on these inputs."""
-    wiring, hazards = profile.wiring, []
-    exempt = {*kept, *profile.numerics.kept}
-    seen = set[str]()
-    for name, layer in wiring.layers.items():
-        faults = list(_range_faults(profile, name, decisive=False))
-        if faults and name not in exempt and seen.isdisjoint(layer.rounded):
-            hazards.append(faults[0])
-        seen.update(fault.tensor for fault in faults)
-    return hazards
-
-
 def _with_trail(profile: ErrorProfile, fault: Fault) -> Fault:
     trail = _infinity_trail(profile, fault) if fault.kind.endswith("overflow") else ""
     return replace(fault, explanation=f"{fault.explanation} {trail}".strip())
@@ -95,7 +76,7 @@ def _infinity_trail(profile: ErrorProfile, fault: Fault) -> str:
             tainted.update(non_finite)
             if written and not non_finite:
                 ends.append(name)
-    if reached := [profile.outputs[name] for name in profile.outputs if name in tainted]:
+    if reached := [x.deviation for name, x in profile.outputs.counted.items() if name in tainted]:
         return f"It reaches the outputs as {'NaN' if any(d.nan for d in reached) else 'infinity'}."
     if not ends:
         return ""
@@ -105,7 +86,7 @@ def _infinity_trail(profile: ErrorProfile, fault: Fault) -> str:
 
 def _faults(profile: ErrorProfile, name: str, decisive: bool) -> Iterator[Fault]:
     """What is wrong in a layer, the likeliest cause first. The last always applies."""
-    yield from _range_faults(profile, name, decisive)
+    yield from profile.ranges.faults(name, any_zero=decisive)
     layer = profile.wiring.layers[name]
     written = {
         tensor: profile.errors[tensor] for tensor in layer.writes if tensor in profile.errors
@@ -129,48 +110,19 @@ def _faults(profile: ErrorProfile, name: str, decisive: bool) -> Iterator[Fault]
     )
 
 
-def _range_faults(profile: ErrorProfile, name: str, decisive: bool) -> Iterator[Fault]:
-    """Reads come before writes, so that a fault is laid to the tensor where it starts."""
-    layer = profile.wiring.layers[name]
-    tensors = [tensor for tensor in layer.rounded if tensor in profile.storage]
-    tensors = [tensor for tensor in tensors if tensor in profile.roundings]
-    for tensor in filter(profile.overflows, tensors):
-        prefix, subject = _subject(profile, name, tensor)
-        form, peak = profile.roundings[tensor], profile.storage[tensor].peak
-        words = f"{subject} reaches {_number(peak)}; {form.name} ends at {_number(form.largest)}."
-        yield Fault(name, layer.op, f"{prefix}overflow", tensor, words)
-    for tensor in tensors:
-        storage = profile.storage[tensor]
-        if storage.snr_db < POOR_DB or (decisive and storage.zeroed):
-            prefix, subject = _subject(profile, name, tensor)
-            yield Fault(
-                name, layer.op, f"{prefix}underflow", tensor, f"{subject} {_loss(profile, tensor)}."
-            )
-
-
-def _subject(profile: ErrorProfile, name: str, tensor: str) -> tuple[str, str]:
-    """The start of the fault's kind, and of its sentence."""
-    layer = profile.wiring.layers[name]
-    if tensor in profile.plan.graph.weights:
-        noun = "constant" if profile.storage[tensor].size == 1 else "weight"
-        return "weight_", f"The {noun} {tensor}"
-    if tensor not in profile.wiring.writers:
-        return "input_", f"The input {tensor}"
-    if tensor in layer.writes:
-        return "", f"The {_RESULTS.get(layer.op, 'output')}"
-    return "", f"Its input {tensor}"
-
-
-def _loss(profile: ErrorProfile, tensor: str) -> str:
-    storage, form = profile.storage[tensor], profile.roundings[tensor]
-    least = f"{form.name} has nothing between 0 and "
-    least += _number(float(ml_dtypes.finfo(form.dtype).smallest_subnormal))
-    if not storage.zeroed:
-        return f"is at most {_number(storage.peak)}, and loses most of its digits; {least}"
-    if storage.size == 1:
-        return f"is {_number(storage.peak)}, which is flushed to zero; {least}"
-    return f"has {storage.zeroed:,} of {storage.size:,} values flushed to zero; {least}"
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1e3 <= value < 1e9 else f"{value:.3g}"
+def conversion_causes(profile: ErrorProfile, reference: Mapping[str, Source]) -> list[Cause]:
+    """The weights that a converter has changed by more than rounding, the largest change first."""
+    changed, wiring = changed_weights(reference, profile.graph.weights), profile.wiring
+    harmed = [
+        name for name, found in changed.items() if found.snr_db < POOR_DB and wiring.readers[name]
+    ]
+    causes = []
+    for name in sorted(harmed, key=lambda name: -changed[name].max_abs_error):
+        layer, found = wiring.readers[name][0], changed[name]
+        words = (
+            f"The weight {name} reaches {number(found.peak)} in the reference, and the conversion "
+            f"has changed it by up to {number(found.max_abs_error)}."
+        )
+        fault = Fault(layer, wiring.layers[layer].op, CONVERSION, name, words)
+        causes.append(Cause(**fields_of(fault), kept_with=[], local_snr_db=found.snr_db))
+    return causes

@@ -2,29 +2,33 @@
 
 import functools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tensortap.ops.buffers import contiguous, copy
 from tensortap.ops.formats.floats import FloatFormat
-from tensortap.ops.tensors import FLOAT32, Array, DType
+from tensortap.ops.tensors import Array, DType
+from tensortap.pipeline.analysis.diagnosis.ranges import Ranges
+from tensortap.pipeline.analysis.diagnosis.weights import (
+    roundings_of,
+    storage_error,
+    storage_errors,
+)
 from tensortap.pipeline.analysis.diagnosis.wiring import Wiring
-from tensortap.pipeline.engine.execution import Execution, execute
+from tensortap.pipeline.analysis.verdict.cases import EXACT, Case, Reference
+from tensortap.pipeline.analysis.verdict.judge import Judge
+from tensortap.pipeline.analysis.verdict.origins import origins
+from tensortap.pipeline.analysis.verdict.records import Judgement
+from tensortap.pipeline.engine.execution import execute
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.ir.sources import MemorySource, small_blocks
-from tensortap.pipeline.numerics.policy import IN_FLOAT32, Numerics
-from tensortap.pipeline.planner.plan import Plan
+from tensortap.pipeline.ir.sources import MemorySource
+from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.runtime.block_values import BlockValues
-from tensortap.pipeline.stats.deviation import Deviation
-
-# Of a tensor that came out in another shape, or that could not be computed at all.
-INCOMPARABLE = Deviation(noise=math.inf, largest_error=math.inf)
+from tensortap.pipeline.runtime.records import Records
+from tensortap.pipeline.stats.deviation import INCOMPARABLE, Deviation
 
 PRECISIONS = 3  # the copies of each tensor that an error profile holds
-
-Outputs = dict[str, Deviation]
 
 
 class Errors(NamedTuple):
@@ -45,85 +49,61 @@ class _ErrorTap:
     def __call__(self, seen: BlockValues, stored: tuple[DType, ...]) -> Errors:
         exact, local, *low = seen.values
         accumulated = _deviation(exact, low[0]) if low else INCOMPARABLE
-        return Errors(accumulated, _deviation(exact, local), _storage(exact, self.rounding))
+        return Errors(accumulated, _deviation(exact, local), storage_error(exact, self.rounding))
 
 
 class ErrorProfile:
-    """One model on one set of inputs, in float32 and in `numerics`.
+    """One model on a few samples, in float32 and in `numerics`.
 
     `storage` covers the weights and inputs too. `failure` says why, if the model cannot be run to
     its end in low precision: an index that rounding has put out of range, say.
     """
 
     def __init__(
-        self, plan: Plan, feeds: Mapping[str, Array], numerics: Numerics, executor: Executor
+        self, cases: Sequence[Case], numerics: Numerics, judge: Judge, executor: Executor
     ) -> None:
-        self.plan, self.numerics, self.wiring = plan, numerics, Wiring(plan)
-        self._feeds, self._executor = feeds, executor
+        self.numerics, self.judge, self._executor = numerics, judge, executor
+        self.graph, self.wiring = cases[0].plan.graph, Wiring(cases[0].plan)
+        self.roundings = roundings_of(self.wiring, numerics)
         self.failure: str | None = None
-        self.roundings = {
-            tensor: rounding
-            for name, layer in self.wiring.layers.items()
-            for tensor, declared in layer.rounded.items()
-            if isinstance(
-                rounding := numerics.format(name, "outputs", tensor, declared), FloatFormat
-            )
-        }
-        precisions = [Numerics(IN_FLOAT32), replace(numerics, local=True)]
-        taps = {name: _ErrorTap(self.roundings.get(name)) for name in self.wiring.writers}
-        try:
-            run = execute(plan, feeds, [*precisions, numerics], taps, executor)
-        except UserError as error:
-            run = execute(plan, feeds, precisions, taps, executor)
-            self.failure = str(error).partition("\n")[0]
-        self.reference, _, *low = run.outputs
-        records = run.records.tensors
-        self.errors = {name: records[name] for name in self.wiring.writers if name in records}
-        self.storage = self._scan_sources() | {n: e.storage for n, e in self.errors.items()}
-        self.outputs = self._compared(low[0] if low else None)
+        self.cases, self.outputs, self.experiments = list[Case](), Judgement(), 0
+        records, sources = Records[Errors](), Records[Deviation]()
+        for case in cases:
+            records.update(self._measure(case))
+            inputs = {name: MemorySource(value) for name, value in case.feeds.items()}
+            sources.update(Records(storage_errors(inputs, self.roundings)))
+        self.errors = {n: records.tensors[n] for n in self.wiring.writers if n in records.tensors}
+        self.storage = storage_errors(self.graph.weights, self.roundings) | sources.tensors
+        self.storage |= {name: errors.storage for name, errors in self.errors.items()}
+        self.ranges = Ranges(self.graph, self.wiring, self.roundings, self.storage)
         self._tried = {frozenset[str](): self.outputs}
 
-    @property
-    def experiments(self) -> int:
-        return len(self._tried) - 1
-
-    def outputs_keeping(self, layers: Iterable[str]) -> Outputs:
-        """An experiment: the outputs' errors with these layers in float32 as well."""
-        kept = frozenset(layers)
-        if kept not in self._tried:
-            numerics = self.numerics.keeping(kept)
-            try:
-                self._tried[kept] = self.outputs_of(self.plan, numerics)
-            except UserError:
-                self._tried[kept] = self._compared(None)
+    def outputs_keeping(self, layers: Iterable[str]) -> Judgement:
+        """An experiment: the outputs with these layers in float32 as well."""
+        if (kept := frozenset(layers)) not in self._tried:
+            self._tried[kept] = self.outputs_with(self.numerics.keeping(kept))
         return self._tried[kept]
 
-    def outputs_of(self, plan: Plan, numerics: Numerics) -> Outputs:
-        """The errors of any model that has the same inputs and outputs."""
-        run: Execution[Errors] = execute(plan, self._feeds, [numerics], {}, self._executor)
-        return self._compared(run.outputs[0])
+    def outputs_with(self, numerics: Numerics) -> Judgement:
+        self.experiments += 1
+        found = (case.judged(self.judge, numerics, self._executor) for case in self.cases)
+        return functools.reduce(Judgement.merge, found)
 
-    def _compared(self, outputs: Mapping[str, Array] | None) -> Outputs:
-        return {
-            name: INCOMPARABLE if outputs is None else _deviation(exact, outputs[name])
-            for name, exact in self.reference.items()
-        }
-
-    def overflows(self, tensor: str) -> bool:
-        """Whether a finite value of it lies past the format's range, and some layer rounds it."""
-        measured = tensor in self.roundings and tensor in self.storage
-        return measured and self.storage[tensor].peak > self.roundings[tensor].largest
-
-    def _scan_sources(self) -> dict[str, Deviation]:
-        sources = {name: MemorySource(value) for name, value in self._feeds.items()}
-        return {
-            name: functools.reduce(
-                Deviation.merge,
-                (_storage(source.read(block), rounding) for block in small_blocks(source.type)),
-            )
-            for name, source in {**sources, **self.plan.graph.weights}.items()
-            if (rounding := self.roundings.get(name))
-        }
+    def _measure(self, case: Case) -> Records[Errors]:
+        plan, feeds, reference = case
+        precisions = [EXACT, replace(self.numerics, local=True)]
+        taps = {name: _ErrorTap(self.roundings.get(name)) for name in self.wiring.writers}
+        try:
+            run = execute(plan, feeds, [*precisions, self.numerics], taps, self._executor)
+        except UserError as error:
+            run = execute(plan, feeds, precisions, taps, self._executor)
+            self.failure = str(error).partition("\n")[0]
+        exact, _, *low = run.outputs
+        reference = reference or Reference(exact, origins(plan))
+        judged = self.judge.sample(reference.outputs, low[0] if low else None, reference.origins)
+        self.outputs = self.outputs.merge(judged)
+        self.cases.append(Case(plan, feeds, reference))
+        return run.records
 
 
 def worst_snr(deviations: Iterable[Deviation]) -> float:
@@ -132,10 +112,3 @@ def worst_snr(deviations: Iterable[Deviation]) -> float:
 
 def _deviation(exact: Array, other: Array) -> Deviation:
     return Deviation.of(exact, other) if exact.shape == other.shape else INCOMPARABLE
-
-
-def _storage(exact: Array, rounding: FloatFormat | None) -> Deviation:
-    if rounding is None:
-        return Deviation()
-    values = contiguous(exact, FLOAT32)
-    return Deviation.of(values, rounding.round_in_place(copy(values)))

@@ -1,27 +1,27 @@
-"""From a model's errors to its verdict, the layers to keep and the causes."""
+"""From a model's errors to the layers that must be kept in float32."""
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from tensortap.pipeline.analysis.diagnosis.causes import find_causes, find_hazards
-from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile, Outputs, worst_snr
+from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile
+from tensortap.pipeline.analysis.diagnosis.ranges import POOR_DB
 from tensortap.pipeline.analysis.diagnosis.search import SearchResult, search
-from tensortap.pipeline.analysis.diagnosis.summary import (
-    ROUNDING,
-    DiagnosisSummary,
-    OutputError,
-    TensorError,
-)
-from tensortap.pipeline.analysis.diagnosis.suspects import POOR_DB, suspicion
-from tensortap.pipeline.stats.deviation import Deviation
+from tensortap.pipeline.analysis.diagnosis.summary import MoreLayers
+from tensortap.pipeline.analysis.diagnosis.suspects import suspicion
+from tensortap.pipeline.analysis.verdict.metrics import SNR
+from tensortap.pipeline.analysis.verdict.records import Judgement
 
 _log = logging.getLogger(__name__)
+
 # The limit grows with the evidence, so it cuts short a loss that is spread, and not many faults.
 _EXPERIMENTS = 48
 _EXPERIMENTS_PER_SUSPECT = 4
 _EXPERIMENTS_PER_NOTE = 25
-_SPREAD_FROM = 4
+_TOLERATED_DB = 3.0  # that all overflows and lost constants together may cost
+_NEAR_THE_LIMIT_DB = 6.0
+_MORE_LAYERS = (2, 8, 32)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,71 +29,86 @@ class KeepList:
     """`found` is None where no set of kept layers restores the outputs."""
 
     profile: ErrorProfile
-    min_snr: float
     found: SearchResult | None
 
     @classmethod
-    def of(cls, profile: ErrorProfile, min_snr: float) -> "KeepList":
-        if passes(profile.outputs, min_snr):
-            return cls(profile, min_snr, SearchResult([], []))
+    def of(cls, profile: ErrorProfile) -> "KeepList":
+        """The fewest layers that pass the judge, and that leave no costly fault of range."""
         scores = suspicion(profile)
-        suspects = sum(score < POOR_DB for score in scores.values())
-        limit = _EXPERIMENTS + _EXPERIMENTS_PER_SUSPECT * suspects
+        found = SearchResult([], []) if profile.outputs.ok else _search(profile, scores, -math.inf)
+        if found is None:
+            return cls(profile, None)
+        involved = {*found.layers, *_out_of_range(profile)}.intersection(scores)
+        if (target := _snr_without_faults(profile, found.layers, involved)) is None:
+            return cls(profile, found)
+        fewer = {name: score for name, score in scores.items() if name in involved}
+        return cls(profile, _search(profile, fewer, target) or found)
 
-        def restores(kept: frozenset[str]) -> bool:
-            outputs = profile.outputs_keeping(kept)
-            if profile.experiments % _EXPERIMENTS_PER_NOTE == 0:
-                _log.info(f"{profile.experiments} experiments are done; the limit is {limit}.")
-            return passes(outputs, min_snr)
-
-        return cls(profile, min_snr, search(list(scores), suspects, restores, limit))
+    @property
+    def added(self) -> list[str]:
+        return self.found.layers if self.found else []
 
     @property
     def layers(self) -> list[str]:
         """In execution order, and with the layers that were kept from the start."""
-        kept = self.profile.numerics.kept.union(self.found.layers if self.found else ())
+        kept = self.profile.numerics.kept.union(self.added)
         return [name for name in self.profile.wiring.layers if name in kept]
 
-    def summary(self, model: str, target: str, warnings: Sequence[str]) -> DiagnosisSummary:
-        profile = self.profile
-        kept, needed = self.found or ([], [])
-        causes = find_causes(profile, kept, needed)
-        return DiagnosisSummary(
-            model=model,
-            target=target,
-            precision=profile.numerics.precision,
-            overflow=profile.numerics.overflow,
-            min_snr_db=self.min_snr,
-            warnings=warnings,
-            verdict="ok" if passes(profile.outputs, self.min_snr) else "degraded",
-            outputs=output_errors(profile.outputs),
-            causes=causes,
-            spread=sum(cause.kind == ROUNDING for cause in causes) >= _SPREAD_FROM,
-            keep_fp32=self.layers,
-            minimal=self.found is not None and self.found.minimal,
-            experiments=profile.experiments,
-            outputs_after=output_errors(profile.outputs_keeping(kept)),
-            hazards=find_hazards(profile, kept),
-            tensors=[_tensor_error(profile, name) for name in profile.errors],
+    @property
+    def outputs(self) -> Judgement:
+        return self.profile.outputs_keeping(self.added)
+
+    def more_layers(self) -> Iterator[MoreLayers]:
+        """What the next suspects would buy, where the outputs have only just passed."""
+        scores = (score for record in self.outputs.counted.values() for score in record.scores)
+        is_near = any(x.metric == SNR and x.value < x.limit + _NEAR_THE_LIMIT_DB for x in scores)
+        if not (self.added and is_near):
+            return
+        best, rest = (
+            self.outputs.snr_db,
+            [x for x in suspicion(self.profile) if x not in self.added],
         )
+        for count in dict.fromkeys(min(count, len(rest)) for count in _MORE_LAYERS):
+            if (snr := self.profile.outputs_keeping(self.added + rest[:count]).snr_db) > best + 1:
+                yield MoreLayers(rest[:count], best := snr)
 
 
-def passes(outputs: Outputs, min_snr: float) -> bool:
-    """A new NaN or infinity gives an SNR of -inf, so it fails at any limit."""
-    return worst_snr(outputs.values()) >= min_snr
+def _search(profile: ErrorProfile, scores: dict[str, float], min_snr: float) -> SearchResult | None:
+    suspects = sum(score < POOR_DB for score in scores.values())
+    limit = _EXPERIMENTS + _EXPERIMENTS_PER_SUSPECT * suspects
+
+    def restores(kept: frozenset[str]) -> bool:
+        outputs = profile.outputs_keeping(kept)
+        if profile.experiments % _EXPERIMENTS_PER_NOTE == 0:
+            _log.info(f"{profile.experiments} experiments are done; the limit is {limit}.")
+        return outputs.ok and outputs.snr_db >= min_snr
+
+    return search(list(scores), suspects, restores, limit)
 
 
-def output_errors(outputs: Outputs) -> list[OutputError]:
-    return [OutputError(name, *_metrics(d), d.nan, d.inf) for name, d in outputs.items()]
+def _out_of_range(profile: ErrorProfile) -> Iterator[str]:
+    """The layers with such a fault, and those that would flush to zero what it saves."""
+    wiring = profile.wiring
+    for name, layer in wiring.layers.items():
+        if any(profile.ranges.faults(name)):
+            yield name
+            zeroed = (t for t in layer.writes if t in profile.storage and profile.storage[t].zeroed)
+            yield from (reader for tensor in zeroed for reader in wiring.readers[tensor])
 
 
-def _tensor_error(profile: ErrorProfile, name: str) -> TensorError:
-    (accumulated, local, storage), layer = profile.errors[name], profile.wiring.writers[name]
-    peak = storage.peak if name in profile.roundings else None
-    snr, cosine, error = (None, None, None) if profile.failure else _metrics(accumulated)
-    op = profile.wiring.layers[layer].op
-    return TensorError(name, layer, op, peak, snr, cosine, error, *_metrics(local))
+def _snr_without_faults(
+    profile: ErrorProfile, kept: Sequence[str], involved: set[str]
+) -> float | None:
+    """The SNR to reach, if the faults that remain cost too much.
 
-
-def _metrics(deviation: Deviation) -> tuple[float, float, float]:
-    return deviation.snr_db, deviation.cosine, deviation.max_abs_error
+    Several faults hide each other, so they are lifted all at once. A format with no bounds tells
+    their cost from that of their layers' ordinary rounding.
+    """
+    if involved.issubset(kept):
+        return None
+    now = profile.outputs_keeping(kept).snr_db + _TOLERATED_DB
+    unbounded = profile.outputs_with(replace(profile.numerics.keeping(kept), unbounded=True)).snr_db
+    if now >= unbounded:
+        return None
+    reachable = min(unbounded, profile.outputs_keeping(involved).snr_db)
+    return reachable - _TOLERATED_DB if now < reachable else None

@@ -3,20 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tensortap.pipeline.analysis.verdict.records import Failure, OutputVerdict
 from tensortap.pipeline.store.reader import FORMAT_VERSION
 from tensortap.pipeline.store.strict_json import Number
 
-ROUNDING = "rounding"
-
-
-@dataclass(frozen=True, slots=True)
-class OutputError:
-    name: str
-    snr_db: float
-    cosine: float
-    max_abs_error: float
-    nan: int
-    inf: int
+ROUNDING, CONVERSION = "rounding", "conversion"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,18 +37,34 @@ class Fault:
 
 @dataclass(frozen=True, slots=True)
 class Cause(Fault):
-    """`snr_without_db` is the outputs' when every kept layer but this one stays in float32."""
+    """`snr_without_db` is the outputs' when every kept layer but this one stays in float32.
+
+    `samples` counts those of a dataset that are degraded if its layers are not kept.
+    """
 
     kept_with: Sequence[str]
     local_snr_db: float
-    snr_without_db: float | None
+    snr_without_db: float | None = None
+    samples: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class MoreLayers:
+    """The outputs' SNR with these layers kept as well."""
+
+    keep_fp32: Sequence[str]
+    snr_db: float
 
 
 @dataclass(frozen=True, slots=True)
 class FixedModel:
+    """The shares are of the arithmetic, and of the weights' bytes, that are in low precision."""
+
     path: str
     verdict: str
     keep_fp32: Sequence[str]
+    low_work_share: float | None = None
+    low_bytes_share: float | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -71,15 +78,28 @@ class DiagnosisSummary:
     warnings: Sequence[str]
     fix: FixedModel | None = None
     verdict: str
-    outputs: Sequence[OutputError]
+    outputs: Sequence[OutputVerdict]
     causes: Sequence[Cause]
     spread: bool
     keep_fp32: Sequence[str]
     minimal: bool
     experiments: int
-    outputs_after: Sequence[OutputError]
+    outputs_after: Sequence[OutputVerdict]
     hazards: Sequence[Fault]
     tensors: Sequence[TensorError]
+    as_declared: bool = False
+    reference: str | None = None
+    dataset: str | None = None
+    samples: int = 1
+    degraded_samples: int | None = None
+    worst_sample: str | None = None
+    failed: Sequence[Failure] = ()
+    more_layers: Sequence[MoreLayers] = ()
+
+    @property
+    def is_fixable(self) -> bool:
+        """By keeping layers. That cannot undo what a conversion did to the weights."""
+        return any(cause.kind != CONVERSION for cause in self.causes)
 
     @property
     def main_causes(self) -> list[Cause]:

@@ -5,8 +5,6 @@ import math
 from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile, worst_snr
 from tensortap.pipeline.analysis.diagnosis.wiring import WiredLayer
 
-# Below this, a layer's error is far more than its format's rounding: bf16 gives about 55 dB.
-POOR_DB = 30.0
 _MIN_SCORE_DB = -20.0
 _SUDDEN_FALL_DB = 20.0
 # A kept layer gains nothing from inputs that are already rounded, so their writers are suspects

@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from tensortap.ops.tensors import FLOAT32, DType, TensorType, compute_dtype, is_float
+from tensortap.pipeline.analysis.verdict.records import Failure, Judgement
 from tensortap.pipeline.engine.progress import Flag
 from tensortap.pipeline.planner.plan import Plan
 from tensortap.pipeline.runtime.block_values import BlockValues
@@ -104,24 +105,23 @@ class TensorStatistics:
 
 
 class SampleScore(NamedTuple):
-    """How one sample fared. `snr_db` is its worst output's, and infinite in a float32 run."""
+    """How one sample fared. `order` and `snr_db` are the judge's rank, where there is a judge."""
 
     sample: str
     location: str
     first_non_finite: str | None
     tightest: str | None
     headroom: float
-    snr_db: float
+    snr_db: float = math.inf
+    order: int | None = None
+    degraded: bool | None = None
 
     @property
-    def rank(self) -> tuple[bool, bool, float, float]:
+    def rank(self) -> tuple[float, ...]:
+        """An infinity that does the outputs no harm, such as a mask's, does not count."""
+        if self.order is not None:
+            return self.order, 0, self.snr_db, self.headroom
         return self.first_non_finite is None, self.headroom >= 1, self.snr_db, self.headroom
-
-
-@dataclass(frozen=True, slots=True)
-class Failure:
-    sample: str
-    error: str
 
 
 @dataclass(slots=True)
@@ -135,11 +135,18 @@ class BatchStatistics:
     tensors: dict[str, TensorStatistics] = field(default_factory=dict)
     worst: list[SampleScore] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
+    judgement: Judgement = field(default_factory=Judgement)
 
     @classmethod
     def of(
-        cls, sample: str, location: str, plan: Plan, records: Records[SampleRecord], precisions: int
+        cls,
+        sample: str,
+        location: str,
+        plan: Plan,
+        records: Records[SampleRecord],
+        judgement: Judgement | None,
     ) -> Self:
+        """A sample that is judged has run in two precisions."""
         tensors = {
             name: TensorStatistics.of(layer.name, layer.op, sample, records.tensors[name])
             if name in records.tensors
@@ -149,19 +156,22 @@ class BatchStatistics:
         }
         statistics = cls(1, outputs=plan.graph.outputs, tensors=tensors)
         statistics.seconds = {
-            layer: seconds / precisions for layer, seconds in records.seconds.items()
+            layer: seconds / (2 if judgement else 1) for layer, seconds in records.seconds.items()
         }
         first = next((name for name, tensor in tensors.items() if tensor.non_finite), None)
         statistics.non_finite = int(first is not None)
-        statistics.worst = [
-            SampleScore(sample, location, first, *statistics.tightest, statistics.output_snr_db)
-        ]
+        score = SampleScore(sample, location, first, *statistics.tightest)
+        if judgement:
+            statistics.judgement, (order, snr) = judgement, judgement.rank
+            score = score._replace(snr_db=snr, order=order, degraded=not judgement.ok)
+        statistics.worst = [score]
         return statistics
 
     def add(self, following: "BatchStatistics") -> None:
         self.samples += following.samples
         self.non_finite += following.non_finite
         self.failed += following.failed
+        self.judgement = self.judgement.merge(following.judgement)
         self.outputs = self.outputs or following.outputs
         self.worst = sorted(self.worst + following.worst, key=lambda s: s.rank)[:WORST_KEPT]
         for name, tensor in following.tensors.items():

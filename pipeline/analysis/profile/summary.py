@@ -6,9 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensortap.ops.tensors import FLOAT32, DType
+from tensortap.pipeline.analysis.diagnosis.ranges import weight_faults
+from tensortap.pipeline.analysis.diagnosis.summary import Fault
 from tensortap.pipeline.analysis.profile.taps import TensorRecord
 from tensortap.pipeline.analysis.transdata.planned import summarise_plan
 from tensortap.pipeline.analysis.transdata.summary import TransDataSummary
+from tensortap.pipeline.ir.conversion import dequantized
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.planner.plan import Plan
 from tensortap.pipeline.runtime.records import Records
@@ -47,6 +50,7 @@ class Row:
     inf: int = 0
     at_limits: float | None = None
     path: str | None = None
+    dequantizes: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +72,7 @@ class Summary:
     tensors: tuple[Row, ...]
     memory: Memory
     transdata: TransDataSummary | None = None
+    weight_faults: tuple[Fault, ...] = ()
 
 
 def summarise(
@@ -89,6 +94,7 @@ def summarise(
         tensors=rows,
         memory=_memory(rows),
         transdata=summarise_plan(plan, numerics, records.seconds),
+        weight_faults=weight_faults(plan, numerics),
     )
 
 
@@ -102,6 +108,7 @@ def _memory(rows: tuple[Row, ...]) -> Memory:
 
 def _rows(plan: Plan, records: Records[TensorRecord]) -> Iterator[Row]:
     foreign = {node for node, binding in plan.bindings.items() if not binding.native}
+    sources = dequantized(plan.graph)
     for layer in plan.graph.layers:
         written = {name: records.tensors[name] for name in layer.outputs if name in records.tensors}
         first = next((record.type.dtype for record in written.values()), FLOAT32)
@@ -122,7 +129,17 @@ def _rows(plan: Plan, records: Records[TensorRecord]) -> Iterator[Row]:
             at_limits = (
                 found.at_limits / found.size if is_quantized(kind.dtype) and found.size else None
             )
-            yield Row(*origin, False, *form, *moments, found.nan, found.inf, at_limits, path)
+            yield Row(
+                *origin,
+                False,
+                *form,
+                *moments,
+                found.nan,
+                found.inf,
+                at_limits,
+                path,
+                sources.get(name),
+            )
 
 
 def _place(dtype: DType) -> str:

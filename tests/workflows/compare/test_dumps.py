@@ -213,7 +213,6 @@ def test_odd_arrays_are_compared_or_listed(compare_arrays):
     [
         ("missing", None, "No such file"),
         ("empty.log", b"", "no row"),
-        ("model.onnx", b"\x08", "is a model"),
         ("cut.npy", as_bytes(normal(9))[:-1], "damaged"),
         ("cut.npz", as_bytes(normal(9), np.savez)[:-30], "damaged"),
         ("inputs.json", b'[{"x": {"array": ""}}]', "--save-outputs"),

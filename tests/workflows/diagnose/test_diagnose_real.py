@@ -34,7 +34,7 @@ def test_the_true_cause_is_found_and_the_fixed_model_is_right(name, tmp_path):
             assert snr_db(right, ReferenceEvaluator(str(path)).run(None, feeds)[0]) > 40
 
 
-@pytest.mark.parametrize("name", ["rec4", "layout"])
+@pytest.mark.parametrize("name", ["rec4", "layout", "vad"])
 def test_healthy_models_are_ok(name):
     found = diagnose(real_model(name), real_inputs(name), precision="fp16").to_dict()
     assert (found["verdict"], found["causes"], found["warnings"]) == ("ok", [], [])

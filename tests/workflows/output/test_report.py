@@ -40,7 +40,8 @@ HEADLINES = {
     f"1 tensor, first in {IMAGE}.",
     "diagnosis": f"{MODEL} is degraded in fp16 by overflow, and keeping 2 layers in float32 "
     "fixes it.",
-    "batch": f"In fp16, {MODEL} has NaN or infinity on 1 of 2 samples; 1 more failed.",
+    "batch": f"In fp16, {MODEL} is degraded on 1 of 2 samples, worst on {IMAGE}.npz; "
+    "1 more failed.",
     "transdata": f"Layout conversions take 4.0% of the device's time, 1.6% because {SCRIPT} "
     "(InstanceNorm) cannot take the format (a guess).",
 }
@@ -57,9 +58,9 @@ def test_a_report_opens_with_its_verdict(kind, stores, cli, tmp_path):
     assert texts(tmp_path / "page.html", "h1") == [HEADLINES[kind]]
 
 
-def test_a_finite_batch_with_a_poor_output_is_not_called_good(stores):
+def test_an_older_batch_with_a_poor_output_is_not_called_good(stores):
     stored = open_batch(stores / "batch")._summary
-    summary = replace(stored, non_finite_samples=0, headroom=2, failed=[])
+    summary = replace(stored, non_finite_samples=0, headroom=2, failed=[], verdict=None)
     assert batch_page(replace(summary, output_snr_db=60)).headline.tone == "good"
     tone, sentence = batch_page(replace(summary, output_snr_db=3)).headline
     assert (tone, sentence.rpartition(", ")[2]) == ("warn", "but an output falls to 3.0 dB.")
@@ -83,8 +84,9 @@ def test_names_stay_text_in_a_terminal_too(command, stores, cli, monkeypatch):
 def test_a_fresh_run_on_a_device_target_has_every_section_but_histograms(tmp_path):
     report(Profiler("example:segmenter", target="ascend310").run({}), tmp_path / "page.html")
     titles = texts(tmp_path / "page.html", "h2")
-    assert titles[:4] == [
+    assert titles[:5] == [
         "Range against fp16",
+        "Verdict",
         "Memory",
         "Time per layer",
         "Conversions by category",

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tensortap.pipeline.errors import UserError
 from tensortap.workflows.cli import options
 from tensortap.workflows.cli.output import print_result
 from tensortap.workflows.cli.progress import progress_display
@@ -20,6 +21,12 @@ def batch(
             help="A folder or quoted glob of .npz, .npy or image files, or a Zarr group.",
         ),
     ] = None,
+    strict: Annotated[
+        bool,
+        typer.Option(
+            "--strict", help="Exit with 1 if a sample is degraded.", rich_help_panel="Verdict"
+        ),
+    ] = False,
     json: options.Json = False,
     **keywords: Any,
 ) -> bool:
@@ -28,10 +35,15 @@ def batch(
     Example: tensortap batch model.onnx images/ --size 320x320 --precision fp16 -o run.zarr
     """
     from tensortap.workflows.batch.command import run_batch
+    from tensortap.workflows.batch.summary import has_bad_sample
     from tensortap.workflows.output.text.batch import batch_table
 
+    if strict and "detach" in keywords:
+        raise UserError("--strict needs the result, and --detach returns before it. Give only one.")
     with progress_display() as watcher:
         summary = run_batch(model, dataset, keywords, watcher)._summary
     if json or "detach" not in keywords:
         print_result(summary, batch_table, json)
-    return bool(summary.failed) and "detach" not in keywords
+    return (
+        bool(summary.failed) or (strict and has_bad_sample(summary))
+    ) and "detach" not in keywords

@@ -1,46 +1,61 @@
 """`tensortap compare`."""
 
 from functools import partial
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from tensortap.workflows.cli import options
 from tensortap.workflows.cli.output import print_result
+from tensortap.workflows.options.groups import (
+    Emulation,
+    Metrics,
+    Placement,
+    SampleOrDataset,
+    Splitting,
+)
 
 
+@options.flags(Metrics, SampleOrDataset, Emulation, Splitting, Placement)
 def compare(
     reference: Annotated[
-        str, typer.Argument(metavar="REFERENCE", help="The run that is taken to be right.")
+        str, typer.Argument(metavar="REFERENCE", help="The model or run that is taken to be right.")
     ],
-    other: Annotated[str, typer.Argument(metavar="OTHER", help="The run to check.")],
-    min_snr: Annotated[
-        float | None,
-        typer.Option(metavar="DB", help="Where a tensor diverges. Default: suits the precision."),
-    ] = None,
+    other: Annotated[str, typer.Argument(metavar="OTHER", help="The model or run to check.")],
     every_row: Annotated[bool, typer.Option("--all", help="List every tensor.")] = False,
     html: Annotated[
         str | None, typer.Option(metavar="FILE.html", help="Write a page with plots too.")
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that page.")] = False,
+    junit: Annotated[
+        str | None, typer.Option(metavar="FILE.xml", help="Write a test report for CI too.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace those files.")] = False,
     json: options.Json = False,
-) -> None:
-    """Find the first tensor that differs between two runs. Exits with 1 if one does.
+    **keywords: Any,
+) -> bool:
+    """Find the first tensor that differs between two models or runs. Exits with 1 if one does.
 
-    Each may be a run store, a Paddle-Lite log or dump folder, .npy files, an .npz, or Polygraphy's
-    JSON.
+    Two models are run here, the second with the flags for emulation. A run may be a run store, a
+    Paddle-Lite log or dump folder, .npy files, an .npz, or Polygraphy's JSON.
 
     Example: tensortap compare run.zarr device.log
     """
-    from tensortap.workflows.compare.command import compare as compare_runs
+    from tensortap.workflows.compare.command import compare as compared
+    from tensortap.workflows.options.paths import check_new_file
     from tensortap.workflows.output.text.comparison import comparison_text
+    from tensortap.workflows.output.text.junit import write_junit
 
     if html is not None:
         from tensortap.workflows.output.html.publish import destination, report
 
         destination(html, overwrite)
-    comparison = compare_runs(reference, other, min_snr=min_snr)
+    if junit is not None:
+        check_new_file(Path(junit).expanduser(), overwrite)
+    comparison = compared(reference, other, **keywords)
     if html is not None:
         report(comparison, html, overwrite=overwrite)
+    if junit is not None:
+        write_junit(comparison, Path(junit).expanduser())
     print_result(comparison, partial(comparison_text, every_row=every_row), json)
-    raise typer.Exit(int(comparison.verdict != "match"))
+    return comparison.verdict != "match" or bool(comparison._summary.failed)

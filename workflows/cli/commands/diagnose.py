@@ -7,15 +7,19 @@ import typer
 
 from tensortap.workflows.cli import options
 from tensortap.workflows.cli.output import print_result
-from tensortap.workflows.options.groups import Emulation, Inputs, Output, Placement, Splitting
+from tensortap.workflows.options.groups import (
+    Emulation,
+    Judging,
+    Output,
+    Placement,
+    SampleOrDataset,
+    Splitting,
+)
 
 
-@options.flags(Inputs, Emulation, Splitting, Placement, Output)
+@options.flags(SampleOrDataset, Emulation, Judging, Splitting, Placement, Output)
 def diagnose(
     model: options.ModelArgument,
-    min_snr: Annotated[
-        float, typer.Option(metavar="DB", help="An output under this SNR is degraded.")
-    ] = 20.0,
     fix: Annotated[
         str | None,
         typer.Option(metavar="OUT.onnx", help="Write the mixed-precision model, and try it."),
@@ -32,6 +36,8 @@ def diagnose(
     from tensortap.workflows.diagnose.command import diagnose as diagnosed
     from tensortap.workflows.output.text.diagnosis import diagnosis_text
 
-    summary = diagnosed(model, min_snr=min_snr, fix=fix, **keywords)._summary
+    summary = diagnosed(model, fix=fix, **keywords)._summary
     print_result(summary, partial(diagnosis_text, every_kept=bool(fix) and not summary.fix), json)
-    return "degraded" in (summary.verdict, summary.fix and summary.fix.verdict)
+    return "degraded" in (summary.verdict, summary.fix and summary.fix.verdict) or bool(
+        summary.failed
+    )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tensortap.pipeline.analysis.verdict.judge import Judge
 from tensortap.pipeline.errors import listing
 from tensortap.pipeline.store.strict_json import fields_of
 from tensortap.workflows.batch.summary import BatchRow, JobsSummary, JobSummary, NamedJob
@@ -23,18 +24,24 @@ from tensortap.workflows.output.html.table import (
     if_any,
     numbered,
 )
-from tensortap.workflows.output.text.batch import sample_verdict, setup_line, times, totals
+from tensortap.workflows.output.text.batch import (
+    precision_of,
+    sample_verdict,
+    setup_line,
+    times,
+    totals,
+    worst_snr,
+)
 from tensortap.workflows.profile.overview import Headline, Tone, format_of
 from tensortap.workflows.text import counted, decibels, short_name, whole
 
-_DEGRADED_DB = 20  # as `diagnose` judges by default
 _HEADROOM, _OUTPUT_SNR = Field("Headroom", "headroom", times), SNR._replace(key="output_snr_db")
 _NON_FINITE = Field("Non-finite", "non_finite_samples", if_any)
 _FIELDS = (STEP, NAME, OP, *STATISTICS, _HEADROOM, SNR, _NON_FINITE, FLAG)
 _JOBS = (
     *(Field("Job", "name"), Field("Target", "target"), Field("Precision", "precision")),
     *(Field("Samples", "samples", whole), Field("Failed", "failures", if_any)),
-    *(_NON_FINITE, _HEADROOM, _OUTPUT_SNR, FLAG),
+    *(Field("Degraded", "degraded_samples", if_any), _NON_FINITE, _HEADROOM, _OUTPUT_SNR, FLAG),
 )
 _FAILURES = (Field("Sample", "sample"), Field("Error", "error"))
 
@@ -48,8 +55,10 @@ def batch_page(summary: JobSummary | JobsSummary) -> Page:
     key_numbers["With NaN or infinity"] = whole(summary.non_finite_samples)
     if headroom := times(summary.headroom):
         key_numbers["Least headroom"] = headroom
-    if summary.output_snr_db is not None:
-        key_numbers["Worst output"] = decibels(summary.output_snr_db)
+    if summary.degraded_samples is not None:
+        key_numbers["Degraded"] = whole(summary.degraded_samples)
+    if (snr := worst_snr(summary)) is not None:
+        key_numbers["Worst output"] = decibels(snr)
     setup = setup_line(summary)
     _, *notes = totals(summary)
     return Page("Batch", setup, _headline(summary), key_numbers, list(_sections(summary)), notes)
@@ -60,6 +69,8 @@ def _jobs_page(jobs: Sequence[NamedJob], key_numbers: dict[str, str]) -> Page:
     rows = [
         {
             **fields_of(job),
+            "precision": precision_of(job),
+            "output_snr_db": worst_snr(job),
             "failures": len(job.failed),
             "flag": None if tone == "good" else "trouble",
         }
@@ -74,7 +85,9 @@ def _jobs_page(jobs: Sequence[NamedJob], key_numbers: dict[str, str]) -> Page:
         tone: Tone = "bad" if any(v.tone == "bad" for v in verdicts) else "warn"
         overall = Headline(tone, f"Of {counted(len(jobs), 'job')}, look at {listing(troubled)}.")
     else:
-        overall = Headline("good", "Every job is complete, with no NaN, infinity or failure.")
+        overall = Headline(
+            "good", "Every job is complete, with no degraded, non-finite or failed sample."
+        )
     return Page("Batch", counted(len(jobs), "job"), overall, key_numbers, sections)
 
 
@@ -96,18 +109,32 @@ def _flag(row: BatchRow) -> str | None:
 
 
 def _headline(summary: JobSummary) -> Headline:
-    subject = f"In {summary.precision}, {short_name(summary.model)}"
+    subject = f"In {precision_of(summary)}, {short_name(summary.model)}"
     samples, failed = counted(summary.samples, "sample"), len(summary.failed)
     ending = f"; {failed:,} more failed" * bool(failed)
     ending += "." if summary.complete else "; the run is incomplete."
     if not summary.samples:
         return Headline("bad" if failed else "warn", f"{subject} has finished no sample{ending}")
+    if summary.verdict:
+        count, worst = summary.degraded_samples or 0, summary.worst[0].sample
+        if summary.verdict != "ok":
+            return Headline(
+                "bad", f"{subject} is degraded on {count:,} of {samples}, worst on {worst}{ending}"
+            )
+        if count:
+            return Headline(
+                "warn",
+                f"{subject} is ok as a whole, but degraded on {count:,} of {samples}{ending}",
+            )
+        return Headline(
+            "good" if ending == "." else "warn", f"{subject} is ok on {samples}{ending}"
+        )
     if count := summary.non_finite_samples:
         return Headline("bad", f"{subject} has NaN or infinity on {count:,} of {samples}{ending}")
     finite = f"{subject} has no NaN or infinity on {samples}"
     if summary.headroom < 1:
         return Headline("bad", f"{finite}, but {summary.tightest} overflows{ending}")
-    if (snr := summary.output_snr_db) is not None and snr < _DEGRADED_DB:
+    if (snr := summary.output_snr_db) is not None and snr < Judge().min_snr:  # of an older store
         return Headline("warn", f"{finite}, but an output falls to {decibels(snr)}{ending}")
     return Headline("good" if ending == "." else "warn", f"{finite}{ending}")
 

@@ -19,7 +19,7 @@ from tensortap.workflows.output.html.table import (
     Field,
     Table,
 )
-from tensortap.workflows.output.text.comparison import BASES, divergence_lines, totals
+from tensortap.workflows.output.text.comparison import BASES, divergence_lines, judged_lines, totals
 from tensortap.workflows.profile.overview import Headline, format_of
 from tensortap.workflows.text import short_name, whole
 
@@ -27,6 +27,7 @@ _FIELDS = (
     *(STEP, NAME, Field("Other", "renamed"), OP, SNR, *ERRORS),
     *(Field("By", "basis"), Field("Layout", "layout"), FLAG),
 )
+_RANKING = (NAME, OP, SNR._replace(title="Own SNR dB", key="added_db"), SNR)
 
 
 def comparison_page(comparison: Comparison) -> Page:
@@ -44,7 +45,10 @@ def comparison_page(comparison: Comparison) -> Page:
         "Unmatched": whole(sum(map(len, result.unmatched.values()))),
         "Limit": f"{result.min_snr_db:g} dB",
     }
-    sections, notes = list(_sections(comparison, entries)), list(totals(comparison))
+    sections, notes = (
+        list(_sections(comparison, entries)),
+        [*judged_lines(result), *totals(comparison)],
+    )
     return Page("Comparison", f"{other} against {reference}", verdict, key_numbers, sections, notes)
 
 
@@ -71,4 +75,7 @@ def _sections(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Sect
         yield Section("The first tensor that differs", cards=[card], histograms=histograms)
     track = Track(entries, {1: measurements.index(first)} if first else {})
     yield from error_section(track, limits.min_snr_db, "Against the reference. Higher is better.")
+    if ranking := [*map(fields_of, comparison._summary.ranking)]:
+        caption = "Own SNR counts only the noise that the layer adds to its inputs'."
+        yield Section("Layers that add most error", caption, table=Table(_RANKING, ranking))
     yield Section("Tensors", table=Table(_FIELDS, entries))

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from tensortap.pipeline.analysis.diagnosis.summary import DiagnosisSummary, OutputError
+from tensortap.pipeline.analysis.diagnosis.summary import DiagnosisSummary
+from tensortap.pipeline.analysis.verdict.records import OutputVerdict
 from tensortap.pipeline.store.strict_json import fields_of
 from tensortap.workflows.output.html.accuracy import error_section, range_section
 from tensortap.workflows.output.html.page import Card, Page, Section
@@ -26,8 +27,12 @@ from tensortap.workflows.output.text.diagnosis import (
     keep_flags,
     keep_title,
     kind_of,
-    output_state,
+    more_layers_sentences,
+    samples_sentence,
+    setup_of,
+    shares_sentences,
 )
+from tensortap.workflows.output.text.verdict import output_state, worst_snr
 from tensortap.workflows.profile.overview import Headline, Tone, format_of
 from tensortap.workflows.text import counted, decibels, short_name, whole
 
@@ -42,14 +47,26 @@ _ERROR_CAPTION = (
 
 def diagnosis_page(summary: DiagnosisSummary) -> Page:
     key_numbers = {"Worst output": _worst(summary.outputs)}
-    if summary.causes:
+    if summary.dataset:
+        key_numbers["Degraded samples"] = f"{summary.degraded_samples:,} of {summary.samples:,}"
+    if summary.is_fixable:
         key_numbers["Once fixed"] = _worst(summary.outputs_after)
         key_numbers["Layers to keep in float32"] = whole(len(summary.keep_fp32))
     key_numbers["Tensors"] = whole(len(summary.tensors))
-    setup = f"{summary.model}, target {summary.target}, {summary.precision}"
-    setup += f", overflow {summary.overflow}"
-    sections, warnings = list(_sections(summary)), summary.warnings
-    return Page("Diagnosis", setup, _headline(summary), key_numbers, sections, warnings=warnings)
+    setup, notes = (
+        f"{summary.model} in {setup_of(summary)}",
+        [samples_sentence(summary)] * bool(summary.dataset),
+    )
+    sections = list(_sections(summary))
+    return Page(
+        "Diagnosis",
+        setup,
+        _headline(summary),
+        key_numbers,
+        sections,
+        notes,
+        warnings=summary.warnings,
+    )
 
 
 def diagnosis_entries(summary: DiagnosisSummary) -> list[Entry]:
@@ -59,18 +76,23 @@ def diagnosis_entries(summary: DiagnosisSummary) -> list[Entry]:
     return numbered([fields_of(row) | {"flag": flags.get(row.layer)} for row in summary.tensors])
 
 
-def _worst(outputs: Sequence[OutputError]) -> str:
-    return decibels(min(output.snr_db for output in outputs))
+def _worst(outputs: Sequence[OutputVerdict]) -> str:
+    return decibels(min(map(worst_snr, outputs)))
 
 
 def _headline(summary: DiagnosisSummary) -> Headline:
     model, precision = short_name(summary.model), summary.precision
     if summary.verdict == "ok":
         limit = f"every output has an SNR of {summary.min_snr_db:g} dB or more"
+        if any(
+            output.metric not in (None, "snr") or output.limit not in (None, summary.min_snr_db)
+            for output in summary.outputs
+        ):
+            limit = "every output passes its metric"
         tone: Tone = "warn" if summary.warnings else "good"
         return Headline(tone, f"{model} is ok in {precision}: on these inputs, {limit}.")
     degraded = f"{model} is degraded in {precision}"
-    if not summary.causes:
+    if not summary.is_fixable:
         return Headline("bad", f"{degraded}, and no layers kept in float32 fix it.")
     kinds = " and ".join(dict.fromkeys(map(kind_of, summary.causes)))
     kept = counted(len(summary.keep_fp32), "layer")
@@ -88,7 +110,7 @@ def _sections(summary: DiagnosisSummary) -> Iterator[Section]:
     caption = "The largest magnitude that each rounded tensor reaches in float32."
     yield from range_section(track, format_of(precision), caption)
     if hazards := list(map(fields_of, summary.hazards)):
-        caption = "On these inputs the outputs are not affected. On others they may be."
+        caption = "On these inputs it costs the outputs little. On others it may cost more."
         yield Section("Out of range", caption, table=Table(_HAZARDS, hazards))
     yield Section("Outputs", table=_outputs(summary))
     yield Section("Tensors", table=Table(_FIELDS, entries))
@@ -104,15 +126,16 @@ def _cards(summary: DiagnosisSummary) -> Iterator[Card]:
         yield Card(f"Rounding, spread over {counted(spread, 'layer')}", lines=[advice])
     fix = summary.fix
     written = [f"{fix.path} was written. Loaded and run, it is {fix.verdict}."] if fix else []
-    yield Card(keep_title(summary), lines=written, code=keep_flags(summary))
+    written += [*(shares_sentences(fix) if fix else ()), *more_layers_sentences(summary)]
+    if summary.is_fixable:
+        yield Card(keep_title(summary), lines=written, code=keep_flags(summary.keep_fp32))
 
 
 def _outputs(summary: DiagnosisSummary) -> Table:
-    limit = summary.min_snr_db
-    fixed = summary.outputs_after if summary.causes else ()
-    after = {output.name: output_state(output, limit) for output in fixed}
+    fixed = summary.outputs_after if summary.is_fixable else ()
+    after = {output.name: output_state(output) for output in fixed}
     rows = [
-        {"name": o.name, "before": output_state(o, limit), "after": after.get(o.name)}
+        {"name": o.name, "before": output_state(o), "after": after.get(o.name)}
         for o in summary.outputs
     ]
     return Table(_OUTPUTS, rows)

@@ -11,7 +11,7 @@ from tensortap.workflows.output.html.accuracy import range_section
 from tensortap.workflows.output.html.conversions import conversion_sections
 from tensortap.workflows.output.html.costs import BYTES, TIME, memory_section, time_section
 from tensortap.workflows.output.html.histograms import Histogram
-from tensortap.workflows.output.html.page import Page, Section
+from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import Track
 from tensortap.workflows.output.html.table import (
     FLAG,
@@ -25,11 +25,14 @@ from tensortap.workflows.output.html.table import (
     Table,
 )
 from tensortap.workflows.profile.overview import (
+    NO_VERDICT,
+    diagnose_command,
     flag_of,
     format_of,
     peak_of,
     profile_headline,
     setup_line,
+    weight_lines,
 )
 from tensortap.workflows.text import counted, five_digits, size, whole
 
@@ -65,6 +68,11 @@ def _sections(summary: Summary, entries: Sequence[Entry], store: str | None) -> 
     yield from range_section(track, form, "The largest finite magnitude in each tensor of floats.")
     if flagged := {entry["name"] for entry in entries if entry["flag"]}:
         yield _histograms(flagged, form, store)
+    if command := diagnose_command(summary):
+        lines = [*weight_lines(summary), NO_VERDICT]
+        yield Section(
+            "Verdict", cards=[Card("Are the outputs right?", lines=lines, code=[command])]
+        )
     yield memory_section(track, summary.memory)
     yield time_section(track)
     if summary.transdata:

@@ -15,6 +15,7 @@ from tensortap.workflows.batch.summary import (
 from tensortap.workflows.output.text.columns import Column, styled_table
 from tensortap.workflows.output.text.table import open_dims, wrapped
 from tensortap.workflows.output.text.transdata import transdata_text
+from tensortap.workflows.output.text.verdict import output_state, samples_line, worst_first
 from tensortap.workflows.text import printable
 
 _SAMPLES_SHOWN = 5
@@ -30,7 +31,10 @@ _JOB_COLUMNS = (
     Column("job", folds=True),
     Column("target", spare=True),
     Column("precision", spare=True),
-    *(Column(title, right=True) for title in ("samples", "failed", "non-finite", "headroom")),
+    *(
+        Column(title, right=True, spare=title == "non-finite")
+        for title in ("samples", "failed", "degraded", "non-finite", "headroom")
+    ),
     *(Column(title, right=True) for title in ("output SNR dB", "TransData %")),
 )
 
@@ -85,7 +89,19 @@ def _add_samples(text: Text, summary: JobSummary, width: int, samples_shown: int
 
 
 def setup_line(summary: JobSummary) -> str:
-    return f"{summary.model} over {summary.dataset}, target {summary.target}, {summary.precision}"
+    return (
+        f"{summary.model} over {summary.dataset}, target {summary.target}, {precision_of(summary)}"
+    )
+
+
+def precision_of(summary: JobSummary) -> str:
+    return summary.declared or summary.precision
+
+
+def worst_snr(summary: JobSummary) -> float | None:
+    """Of the worst sample, which pooling them all would hide."""
+    snrs = (output.worst_snr_db for output in summary.outputs)
+    return min((snr for snr in snrs if snr is not None), default=summary.output_snr_db)
 
 
 def totals(summary: JobSummary) -> Iterator[str]:
@@ -99,6 +115,8 @@ def totals(summary: JobSummary) -> Iterator[str]:
         yield (
             f"NaN or infinity in {summary.non_finite_samples:,} of them, "
             f"first in {first.name}, from layer {first.layer}."
+            + " The outputs do not suffer from it."
+            * (summary.degraded_samples == 0)
         )
     for row in summary.tensors:
         if row.name == summary.tightest:
@@ -106,14 +124,21 @@ def totals(summary: JobSummary) -> Iterator[str]:
                 f"Least headroom: {times(row.headroom)}, where {row.name} ({row.dtype}) "
                 f"reaches {_number(row.peak)} on {row.peak_sample}."
             )
-    if summary.output_snr_db is not None:
+    if summary.verdict:
+        worst = summary.worst[0].sample
+        yield f"{summary.verdict}: " + samples_line(
+            summary.degraded_samples or 0, summary.samples, worst
+        )
+        for output in worst_first(summary.outputs)[:_SAMPLES_SHOWN]:
+            yield f"  {output.name}: {output_state(output)}"
+    elif summary.output_snr_db is not None:
         snr = _decibels(summary.output_snr_db)
-        yield f"Over all samples, the worst output is at {snr} dB against float32."
+        yield f"With all samples pooled, the worst output is at {snr} dB against float32."
 
 
 def sample_verdict(entry: WorstSample) -> str:
-    parts = []
-    if entry.first_non_finite is not None:
+    parts = ["degraded"] if entry.degraded else []
+    if entry.first_non_finite is not None and entry.degraded is not False:
         parts.append(f"non-finite from {entry.first_non_finite}")
     if entry.output_snr_db is not None:
         parts.append(f"output at {_decibels(entry.output_snr_db)} dB")
@@ -139,12 +164,13 @@ def _job_cells(job: NamedJob) -> list[str]:
     return [
         job.name,
         job.target,
-        job.precision,
+        precision_of(job),
         f"{job.samples:,}" + ("" if job.complete else f"/{job.total:,}"),
         f"{len(job.failed):,}",
+        "" if job.degraded_samples is None else f"{job.degraded_samples:,}",
         f"{job.non_finite_samples:,}",
         times(job.headroom),
-        _decibels(job.output_snr_db),
+        _decibels(worst_snr(job)),
         f"{job.transdata.percent:.1f}" if job.transdata else "",
     ]
 

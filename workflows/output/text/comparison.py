@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
+from tensortap.pipeline.analysis.verdict.metrics import EXACT, SNR
 from tensortap.pipeline.errors import dims, listing
 from tensortap.workflows.compare.measuring import Measurement
-from tensortap.workflows.compare.result import Comparison
+from tensortap.workflows.compare.result import Comparison, ComparisonSummary
 from tensortap.workflows.output.text.columns import Column, styled_table
 from tensortap.workflows.output.text.table import six_decimals, wrapped
+from tensortap.workflows.output.text.verdict import output_state, samples_line, worst_first
 
 _BEFORE, _AFTER, _WORST = 3, 4, 5
 BASES = {"figures": "statistics"}  # JSON keeps the released word
@@ -26,6 +28,10 @@ _COLUMNS = (
     Column("layout"),
     Column(""),
 )
+_RANKING = (
+    *(Column(title, folds=True) for title in ("op", "tensor")),
+    *(Column(title, right=True) for title in ("its own dB", "with all before, dB")),
+)
 
 
 def comparison_text(comparison: Comparison, width: int, every_row: bool) -> Text:
@@ -33,7 +39,13 @@ def comparison_text(comparison: Comparison, width: int, every_row: bool) -> Text
     text = Text()
     headline, *details = divergence_lines(first) if first else _agreement(comparison)
     text.append(wrapped(headline, width), "bold red" if first else "bold green")
+    details += judged_lines(comparison._summary)
     text.append("".join(f"\n{wrapped(line, width)}" for line in details))
+    if ranking := comparison._summary.ranking[:_WORST]:
+        text.append("\n\nLayers that add most error:\n")
+        cells = [[x.op or "", x.name, f"{x.added_db:.1f}", f"{x.snr_db:.1f}"] for x in ranking]
+        text.append(styled_table(_RANKING, [(row, None) for row in cells], width))
+        text.rstrip()
     shown: Sequence[int] = range(len(rows))
     if every_row:
         text.append("\n\n")
@@ -49,6 +61,19 @@ def comparison_text(comparison: Comparison, width: int, every_row: bool) -> Text
     text.append(styled_table(_COLUMNS, table, width))
     text.append("".join(f"\n{wrapped(line, width)}" for line in totals(comparison)))
     return text
+
+
+def judged_lines(result: ComparisonSummary) -> Iterator[str]:
+    """Of stored runs, only outputs of which there is more to say than the table does."""
+    if result.samples and result.worst_sample:
+        yield samples_line(result.degraded_samples or 0, result.samples, result.worst_sample)
+    shown = [
+        x
+        for x in result.outputs
+        if result.samples or x.metric not in (SNR, EXACT) or (not x.ok and len(x.parts) > 1)
+    ]
+    for output in worst_first(shown)[:_WORST]:
+        yield f"Output {output.name}: {output_state(output)}"
 
 
 def _agreement(comparison: Comparison) -> list[str]:

@@ -14,10 +14,11 @@ from tensortap.pipeline.analysis.diagnosis.summary import (
     DiagnosisSummary,
     Fault,
     FixedModel,
-    OutputError,
 )
+from tensortap.pipeline.analysis.verdict.records import OutputVerdict
 from tensortap.pipeline.errors import listing
 from tensortap.workflows.output.text.columns import Column, lay_out
+from tensortap.workflows.output.text.verdict import output_state, samples_line, worst_first
 from tensortap.workflows.text import counted, decibels, printable
 
 T = TypeVar("T")
@@ -46,16 +47,20 @@ class _Screen:
     def first_of(self, entries: Sequence[T], limit: int) -> Iterator[T]:
         """The first few, followed on the screen by the count of the rest."""
         yield from entries[:limit]
-        if len(entries) > limit:
-            self.say(f"and {len(entries) - limit} more, which --json lists.", "dim", 2)
+        self.rest(len(entries) - limit)
+
+    def rest(self, count: int) -> None:
+        if count > 0:
+            self.say(f"and {count} more, which --json lists.", "dim", 2)
 
 
 def diagnosis_text(summary: DiagnosisSummary, width: int, every_kept: bool = False) -> Text:
     screen, healthy = _Screen(width), summary.verdict == "ok"
-    setup = f"{summary.precision} (target {summary.target}, overflow {summary.overflow})"
-    verdict = f"{summary.verdict}: {summary.model} in {setup}"
+    verdict = f"{summary.verdict}: {summary.model} in {setup_of(summary)}"
     screen.say(verdict, "bold green" if healthy else "bold red")
-    _outputs(screen, summary.outputs, summary.min_snr_db)
+    if summary.dataset:
+        screen.say(samples_sentence(summary))
+    _outputs(screen, summary.outputs)
     faults = summary.main_causes
     for number, cause in enumerate(screen.first_of(faults, _MAX_CAUSES), 1):
         _cause(screen, number, cause)
@@ -63,32 +68,40 @@ def diagnosis_text(summary: DiagnosisSummary, width: int, every_kept: bool = Fal
         _spread(screen, spread, alone=not faults)
     if summary.hazards:
         _hazards(screen, summary.hazards)
-    if summary.causes:
+    if summary.is_fixable:
         _keep_list(screen, summary, len(summary.keep_fp32) if every_kept else _MAX_KEPT)
     if summary.fix:
         _fix(screen, summary.fix, summary)
-    elif summary.causes:
+    elif summary.is_fixable:
         screen.say("")
         screen.say("With that, the outputs are:")
-        _outputs(screen, summary.outputs_after, summary.min_snr_db)
+        _outputs(screen, summary.outputs_after)
+    for sentence in more_layers_sentences(summary):
+        screen.say(sentence)
     screen.text.rstrip()
     return screen.text
 
 
-def _outputs(screen: _Screen, outputs: Sequence[OutputError], min_snr: float) -> None:
-    worst_first = sorted(outputs, key=lambda output: output.snr_db)
-    for output in screen.first_of(worst_first, _MAX_OUTPUTS):
-        screen.say(f"{output.name}: {output_state(output, min_snr)}", indent=2)
+def setup_of(summary: DiagnosisSummary) -> str:
+    parts = ["as it declares"] * summary.as_declared
+    parts += [f"target {summary.target}", f"overflow {summary.overflow}"]
+    parts += [f"against {summary.reference}"] * bool(summary.reference)
+    return f"{summary.precision} ({', '.join(parts)})"
 
 
-def output_state(output: OutputError, min_snr: float) -> str:
-    snr = output.snr_db
-    if output.nan or output.inf:
-        return f"{output.nan:,} NaN and {output.inf:,} infinite values"
-    if math.isinf(snr):
-        return "the same as in float32" if snr > 0 else "nothing like the float32 result"
-    limit = f" (under {min_snr:g})" if snr < min_snr else ""
-    return f"SNR {decibels(snr)}{limit}, cosine {output.cosine:.6f}"
+def samples_sentence(summary: DiagnosisSummary) -> str:
+    return samples_line(summary.degraded_samples or 0, summary.samples, summary.worst_sample)
+
+
+def more_layers_sentences(summary: DiagnosisSummary) -> Iterator[str]:
+    for more in summary.more_layers:
+        layers = counted(len(more.keep_fp32), "more layer")
+        yield f"{layers} would give {decibels(more.snr_db)}: {listing(more.keep_fp32)}."
+
+
+def _outputs(screen: _Screen, outputs: Sequence[OutputVerdict]) -> None:
+    for output in screen.first_of(worst_first(outputs), _MAX_OUTPUTS):
+        screen.say(f"{output.name}: {output_state(output)}", indent=2)
 
 
 def _cause(screen: _Screen, number: int, cause: Cause) -> None:
@@ -107,6 +120,8 @@ def cause_sentences(cause: Cause) -> Iterator[str]:
     yield cause.explanation
     if count := len(cause.kept_with):
         yield f"It takes {counted(count, 'layer')} beside it in float32 too."
+    if cause.samples is not None:
+        yield f"It degrades {counted(cause.samples, 'sample')}."
     if (snr := cause.snr_without_db) is not None:
         effect = f"fall to {decibels(snr)}" if math.isfinite(snr) else "contain NaN or are unusable"
         yield f"Proof: with all else fixed but this layer, the outputs {effect}."
@@ -129,7 +144,7 @@ def _hazards(screen: _Screen, hazards: Sequence[Fault]) -> None:
     for hazard in hazards:
         alike[hazard.kind, hazard.op].append(hazard)
     screen.say("")
-    screen.say("Out of range, though on these inputs the outputs are not affected:", "bold")
+    screen.say("Out of range, though on these inputs it costs the outputs little:", "bold")
     for first, *others in screen.first_of(list(alike.values()), _MAX_HAZARDS):
         more = f", and {len(others)} like it" if others else ""
         screen.say(f"{first.layer} ({first.op}){more}. {first.explanation}", indent=2)
@@ -142,15 +157,23 @@ def keep_title(summary: DiagnosisSummary) -> str:
     return f"Keep {counted(len(keep), 'layer')} in float32 ({tried}; {proof})"
 
 
-def keep_flags(summary: DiagnosisSummary) -> list[str]:
-    return [f"--keep-fp32 {shlex.quote(printable(name))}" for name in summary.keep_fp32]
+def keep_flags(names: Sequence[str]) -> list[str]:
+    """Lines that a shell reads as one."""
+    flags = [f"--keep-fp32 {shlex.quote(printable(name))}" for name in names]
+    return [f"{flag} \\" for flag in flags[:-1]] + flags[-1:]
 
 
 def _keep_list(screen: _Screen, summary: DiagnosisSummary, limit: int) -> None:
     screen.say("")
     screen.say(f"{keep_title(summary)}:", "bold")
-    for flag in screen.first_of(keep_flags(summary), limit):
-        screen.verbatim(flag, indent=2)
+    screen.verbatim("\n".join(keep_flags(summary.keep_fp32[:limit])), indent=2)
+    screen.rest(len(summary.keep_fp32) - limit)
+
+
+def shares_sentences(fix: FixedModel) -> Iterator[str]:
+    shares = {"the work": fix.low_work_share, "the weights' bytes": fix.low_bytes_share}
+    if known := [f"{share:.1%} of {what}" for what, share in shares.items() if share is not None]:
+        yield f"In low precision: {' and '.join(known)}."
 
 
 def _fix(screen: _Screen, fix: FixedModel, summary: DiagnosisSummary) -> None:
@@ -160,6 +183,8 @@ def _fix(screen: _Screen, fix: FixedModel, summary: DiagnosisSummary) -> None:
         f"Loaded and run, it is {fix.verdict}:",
         "bold" if fix.verdict == "ok" else "bold red",
     )
-    _outputs(screen, summary.outputs_after, summary.min_snr_db)
-    if fix.keep_fp32 != summary.keep_fp32:
+    _outputs(screen, summary.outputs_after)
+    for sentence in shares_sentences(fix):
+        screen.say(sentence)
+    if list(fix.keep_fp32) != list(summary.keep_fp32):
         screen.say(f"No layers are fused in the file, so it keeps {listing(fix.keep_fp32)}.")

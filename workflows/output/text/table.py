@@ -13,7 +13,7 @@ from tensortap.pipeline.errors import dims
 from tensortap.pipeline.store.strict_json import to_json
 from tensortap.workflows.output.text.columns import Column, styled_table
 from tensortap.workflows.output.text.lite import NOTES, TITLE
-from tensortap.workflows.profile.overview import setup_line, size_line
+from tensortap.workflows.profile.overview import setup_line, size_line, weight_lines
 from tensortap.workflows.text import printable
 
 _ROOM_FOR_ALIASES = 100
@@ -86,6 +86,7 @@ def totals(summary: Summary) -> list[str]:
             f"NaN or infinity in {len(flagged)} of them, first in {first.name} "
             f"({first.nan} NaN, {first.inf} infinite), from layer {first.layer}."
         )
+    lines += weight_lines(summary)
     if borrowed := sorted({row.op for row in rows if not row.native}):
         lines.append(f"Computed by onnx.reference: {', '.join(borrowed)}.")
     return lines

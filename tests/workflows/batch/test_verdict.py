@@ -1,0 +1,64 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tensortap import batch
+from tests.support.faults import named, overflow, scalars
+from tests.support.heads import FEEDS, head, head_in_int8
+from tests.support.models import build, normal, saved
+
+
+def dataset(*samples):
+    Path("set").mkdir()
+    for number, x in enumerate(samples):
+        np.save(f"set/{number}.npy", np.float32(x))
+    return "set"
+
+
+def test_degraded_samples_are_counted_and_strict_makes_them_a_finding(cli, tmp_path):
+    nodes, weights, _ = overflow("x", "y")
+    command = (
+        "batch",
+        saved(build(nodes, {"x": [2]}, weights), tmp_path),
+        dataset([1, 0], [9, 0], [1, 1]),
+    )
+    result = cli(*command, "--precision", "fp16", "-o", "run")
+    assert (
+        result.code,
+        "degraded: 1 of 3 samples is degraded; the worst is 1.npy." in result.out,
+    ) == (0, True)
+    assert cli(*command, "--precision", "fp16", "-o", "run", "--strict").code == 1
+    assert cli(*command, "--precision", "bf16", "-o", "other", "--strict").code == 0
+    cli(*command, "-o", "exact", "--metric", "top1").assert_refused("--precision")
+
+
+def test_strict_in_float32_fails_an_output_with_nan(cli, tmp_path):
+    model = saved(build([named("Sqrt", "x", "y")], {"x": [2]}), tmp_path)
+    assert cli("batch", model, dataset([1, 2], [-1, -1]), "-o", "run", "--strict").code == 1
+
+
+def test_neither_a_faint_output_nor_a_masks_infinity_is_blamed(cli, tmp_path):
+    nodes = [named("Mul", "x huge", "mask"), named("Tanh", "mask", "t"), named("Mul", "t x", "y")]
+    model = saved(build(nodes, {"x": [9]}, scalars(huge=6e4)), tmp_path)
+    samples = dataset(normal(9) / 1e9, normal(9) * 5, normal(9, seed=1) * 5)
+    found = batch(model, samples, output="run", precision="fp16").to_dict()
+    assert (found["verdict"], found["degraded_samples"], found["non_finite_samples"]) == (
+        "ok",
+        0,
+        2,
+    )
+    assert found["worst"][-1]["sample"] == "0.npy"
+    assert found["outputs"][0]["worst_snr_db"] == found["worst"][0]["output_snr_db"]
+    assert "non-finite from" not in cli("show", "run").out
+
+
+@pytest.mark.parametrize("in_a_file", [False, True])
+def test_a_converted_model_is_judged_against_its_reference(in_a_file, cli, tmp_path):
+    saved(head(), tmp_path, "a.onnx"), saved(head_in_int8(), tmp_path, "b.onnx")
+    samples = dataset(FEEDS["x"], -FEEDS["x"])
+    assert "cannot be seen" in cli("batch", "b.onnx", samples, "-o", "alone").err
+    Path("jobs.toml").write_text('model = "b.onnx"\ndataset = "set"\nreference = "a.onnx"')
+    arguments = ["jobs.toml"] if in_a_file else ["b.onnx", samples, "--reference", "a.onnx"]
+    found = cli("batch", *arguments, "-o", "run", "--json").json
+    assert (found["verdict"], found["degraded_samples"]) == ("degraded", 2)

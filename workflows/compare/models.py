@@ -1,0 +1,109 @@
+"""Compares two models by running them: the outputs on all samples, each tensor on the worst."""
+
+import logging
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from typing import Any
+
+from tensortap.pipeline.analysis.verdict.cases import Case
+from tensortap.pipeline.analysis.verdict.side_by_side import differences
+from tensortap.pipeline.ir.conversion import dequantized
+from tensortap.pipeline.ir.flow import scopes
+from tensortap.pipeline.planner.plan import Plan
+from tensortap.workflows.compare.limits import limits_of
+from tensortap.workflows.compare.matching import match
+from tensortap.workflows.compare.measuring import Measurement, measured, with_verdict
+from tensortap.workflows.compare.result import AddedError, Comparison, summarise
+from tensortap.workflows.compare.verdict import locate
+from tensortap.workflows.formats.side import Entry, Side
+from tensortap.workflows.inputs.judging import Samples
+from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.inputs.sampling import without_notes
+from tensortap.workflows.options.groups import Emulation, Metrics, Placement, SampleOrDataset
+from tensortap.workflows.placement import open_executor
+
+_log = logging.getLogger(__name__)
+_MAX_RANKED = 20
+
+
+def compare_models(reference: str, other: str, keywords: dict[str, Any]) -> Comparison:
+    """The emulation applies to `other`. The reference runs in float32, on the host."""
+    emulation, placement = Emulation.of(keywords), Placement.of(keywords)
+    model, dataset = Model.load(other, emulation, reference), SampleOrDataset.of(keywords).dataset
+    samples = Samples(model, dataset, keywords, lambda fed: fed.judged_numerics(emulation))
+    model, numerics, original = samples.model, samples.numerics, samples.model.reference
+    assert original is not None
+    precisions = numerics.precision, model.declared_precision, original.declared_precision
+    metrics = Metrics.of(keywords)
+    limits = limits_of(precisions, None if keywords.get("min_snr") is None else metrics.min_snr)
+    judge = replace(model.judge(metrics), min_snr=limits.min_snr_db, floor=limits.floor)
+    with closing(open_executor(placement)) as executor:
+        outcome = samples.judged(model, numerics, judge, executor)
+        worst = outcome.worst[0][1]
+        theirs = samples.case(worst, model.judged_against(None), executor)
+        with without_notes():
+            feeds = original.feeds({**theirs.feeds, **samples.arrays(worst)}, samples.options)
+        ours = Case(original.plan(feeds, theirs.plan.parallelism), feeds)
+        sides = _side(reference, ours.plan), _side(other, theirs.plan)
+        pairs = match(*sides, near=0)
+        names = {pair.other.name: pair.reference.name for pair in pairs}
+        found = differences(ours, theirs, names, numerics, executor)
+    outputs = outcome.judgement.outputs(model.graph.outputs)
+    by_name = {output.name: output for output in outputs}
+    rows = [
+        with_verdict(measured(pair, found[pair.other.name], limits), by_name.get(pair.other.name))
+        for pair in pairs
+    ]
+    for warning in samples.warnings(outcome):
+        _log.warning(warning)
+    verdict = locate(rows, limits, sides, outcome.judgement.ok)
+    summary = replace(
+        summarise(sides, pairs, verdict, limits, None, outputs),
+        samples=outcome.judgement.samples,
+        degraded_samples=outcome.judgement.degraded_samples,
+        worst_sample=samples.name_of(worst),
+        failed=outcome.failed,
+        ranking=sorted(_added_errors(theirs.plan, rows), key=lambda x: x.added_db)[:_MAX_RANKED],
+    )
+    return Comparison(summary, sides, verdict, limits)
+
+
+def _side(label: str, plan: Plan) -> Side:
+    """Tensors inside control flow may never be computed, and are left out."""
+    graph, facts = plan.graph, plan.facts
+    inner, sources = scopes(graph), dequantized(graph)
+    entries = (
+        Entry(
+            name,
+            name,
+            facts.shapes.get(name, ()),
+            facts.dtypes[name].name,
+            op=layer.op,
+            layer=layer.name,
+            live=plan.slots[name].live,
+            output=name in graph.outputs,
+            dequantizes=sources.get(name),
+        )
+        for layer in graph.layers
+        for name in layer.outputs
+        if name in layer.written and layer not in inner
+    )
+    return Side(label, tuple(entries), model=label)
+
+
+def _added_errors(plan: Plan, rows: Sequence[Measurement]) -> Iterator[AddedError]:
+    """A tensor's share of noise, less the largest share among the measured ones that it is from."""
+    by_name: Mapping[str, Measurement] = {row.pair.other.name: row for row in rows}
+    noise: dict[str, float] = {}
+    for layer in plan.graph.layers:
+        given = max((noise.get(name, 0.0) for name in layer.inputs), default=0.0)
+        for name in layer.outputs:
+            row = by_name.get(name)
+            noise[name] = given if row is None or row.silent else 10 ** min(-row.snr_db / 10, 30)
+            if row and noise[name] > given:
+                ours, added = row.pair.reference, noise[name] - given
+                yield AddedError(
+                    ours.name, ours.layer, ours.op, row.snr_db, -10 * math.log10(added)
+                )

@@ -1,0 +1,62 @@
+"""Gives the outputs of two stored runs to the judge."""
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tensortap.ops.tensors import Array
+from tensortap.pipeline.analysis.verdict.judge import Judge
+from tensortap.pipeline.analysis.verdict.origins import UNKNOWN
+from tensortap.pipeline.analysis.verdict.records import OutputVerdict
+from tensortap.pipeline.errors import UserError
+from tensortap.workflows.compare.limits import Limits
+from tensortap.workflows.compare.measuring import Measurement, with_verdict
+from tensortap.workflows.compare.verdict import is_output
+from tensortap.workflows.formats.side import Entry
+from tensortap.workflows.options.groups import Metrics
+
+_log = logging.getLogger(__name__)
+# The judge holds a tensor whole. One that is not known to be an output is worth less memory.
+_MAX_VALUES, _MAX_IF_UNKNOWN = 1 << 25, 1 << 22
+
+
+def judge_outputs(
+    measurements: Sequence[Measurement], limits: Limits, metrics: Metrics
+) -> tuple[list[Measurement], list[OutputVerdict]]:
+    """Where neither side says which tensors are outputs, any may be."""
+    outputs = [*filter(is_output, measurements)] or measurements
+    names = [found.pair.reference.name for found in outputs]
+    judge = replace(Judge.of(metrics.metrics, limits.min_snr_db, names), floor=limits.floor)
+    verdicts = {}
+    for found, name in zip(outputs, names, strict=True):
+        has_metric = any(criterion.output in (None, name) for criterion in judge.criteria)
+        limit = _MAX_VALUES if has_metric or is_output(found) else _MAX_IF_UNKNOWN
+        if sides := _arrays(found, limit):
+            verdicts[found.pair] = judge.output(name, *sides, UNKNOWN).verdict(name)
+        elif has_metric:
+            raise UserError(
+                f"--metric needs the values of {name!r} on both sides, in one shape, and at most "
+                f"{_MAX_VALUES:,} of them. Dump it, or name another output, as in OUTPUT=top1."
+            )
+        elif found.basis == "values" and is_output(found):
+            _log.warning(f"{name!r} has over {_MAX_VALUES:,} values, so it is not judged by parts.")
+    return [with_verdict(x, verdicts.get(x.pair)) for x in measurements], [*verdicts.values()]
+
+
+def _arrays(found: Measurement, limit: int) -> tuple[Array, Array] | None:
+    """Both in the shape of the side that has more axes."""
+    if found.compared is None:
+        return None
+    ours, theirs = found.compared
+    shape = max(ours.shape, theirs.shape, key=len)
+    if math.prod(shape) > limit:
+        return None
+    return _whole(ours).reshape(shape), _whole(theirs).reshape(shape)
+
+
+def _whole(entry: Entry) -> Array:
+    runs = [*entry.values()] if entry.values else []
+    return np.concatenate(runs) if runs else np.empty(0)

@@ -1,0 +1,123 @@
+"""Puts a search's result into the summary: the causes, and what may make the verdict mislead."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tensortap.ops.tensors import is_float
+from tensortap.pipeline.analysis.diagnosis.causes import conversion_causes, find_causes
+from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile
+from tensortap.pipeline.analysis.diagnosis.summary import (
+    ROUNDING,
+    Cause,
+    DiagnosisSummary,
+    TensorError,
+)
+from tensortap.pipeline.analysis.verdict.records import NEXT_TO_ZERO
+from tensortap.pipeline.stats.deviation import Deviation
+from tensortap.pipeline.stats.statistics import Statistics
+from tensortap.workflows.diagnose.search import Found, Search
+from tensortap.workflows.inputs.model import Model
+
+_SPREAD_FROM = 4
+_MAX_COUNTED = 5  # causes, each of which takes a run of every degraded sample
+
+
+def summarise(search: Search, found: Found, dataset: str | None) -> DiagnosisSummary:
+    (keep_list, before, after, earlier), samples = found, search.samples
+    profile, model, numerics = keep_list.profile, samples.model, samples.numerics
+    causes = find_causes(profile, *(keep_list.found or ([], [])))
+    if keep_list.found is None and model.reference:
+        causes = conversion_causes(profile, model.reference.graph.weights)
+    elif dataset is not None:
+        causes = [*_with_counts(search, found, causes)]
+    declared = None if numerics.default.outputs else model.declared_precision
+    more_layers = [*keep_list.more_layers()]
+    return DiagnosisSummary(
+        model=model.name,
+        target=model.target,
+        precision=declared or numerics.precision,
+        overflow=numerics.overflow,
+        min_snr_db=search.judge.min_snr,
+        warnings=[*samples.warnings(before), *_warnings(model, found)],
+        verdict=before.judgement.verdict,
+        outputs=before.judgement.outputs(model.graph.outputs),
+        causes=causes,
+        spread=sum(cause.kind == ROUNDING for cause in causes) >= _SPREAD_FROM,
+        keep_fp32=keep_list.layers,
+        minimal=keep_list.found is not None and keep_list.found.minimal,
+        experiments=earlier + profile.experiments,
+        outputs_after=after.judgement.outputs(model.graph.outputs),
+        hazards=profile.ranges.first_faults(keep_list.layers),
+        tensors=[_tensor_error(profile, name) for name in profile.errors],
+        as_declared=declared is not None,
+        reference=model.reference.name if model.reference else None,
+        dataset=dataset,
+        samples=before.judgement.samples,
+        degraded_samples=before.judgement.degraded_samples,
+        worst_sample=samples.name_of(before.worst[0][1]) if before.worst else None,
+        failed=before.failed,
+        more_layers=more_layers,
+    )
+
+
+def _with_counts(search: Search, found: Found, causes: Sequence[Cause]) -> Iterator[Cause]:
+    """How many of the degraded samples each cause spoils by itself."""
+    samples, kept = search.samples, set(found.keep_list.added)
+    for number, cause in enumerate(causes):
+        count: int | None = found.before.judgement.degraded_samples
+        if count and len(causes) > 1:
+            others = samples.numerics.keeping(kept - {cause.layer, *cause.kept_with})
+            count = None
+            if number < _MAX_COUNTED:
+                count = search.judged(
+                    samples.model, others, found.before
+                ).judgement.degraded_samples
+        yield replace(cause, samples=count)
+
+
+def _warnings(model: Model, found: Found) -> Iterator[str]:
+    profile, after = found.keep_list.profile, found.after.judgement
+    yield from model.unseen_conversion()
+    exact = profile.cases[0].reference
+    for name, values in exact.outputs.items() if exact else ():
+        seen, record = Statistics.of(values), found.before.judgement.counted[name]
+        if seen.nan or seen.inf:
+            yield f"The output {name!r} has NaN or infinity in float32 too. Check the inputs."
+        elif (
+            is_float(values.dtype)
+            and max(record.deviation.peak, *map(abs, seen.finite_range)) < NEXT_TO_ZERO
+        ):
+            yield (
+                f"The output {name!r} is next to zero in float32 (at most "
+                f"{record.deviation.peak:.3g}), so its SNR says little. "
+                "Give inputs on which the model finds something."
+            )
+        for part in record.parts:
+            if part.next_to_zero and part.snr_db < profile.judge.min_snr:
+                yield (
+                    f"Channels {part.start} to {part.stop - 1} of {name!r} are next to zero in "
+                    "float32, and are not judged. Give inputs on which they hold something."
+                )
+    if profile.failure:
+        yield f"In low precision the model stops. {profile.failure}"
+    if found.keep_list.found is None and model.reference:
+        yield (
+            "Even in float32 the model differs from its reference, so the conversion did the "
+            f"damage. Diagnose {model.reference.name} with --fix, or compare the two."
+        )
+    elif found.keep_list.found is None:
+        yield "Two float32 runs differ, so no kept layers can help. Is a layer random?"
+    elif not after.ok:
+        yield f"The search stopped with {after.degraded_samples:,} samples still degraded."
+
+
+def _tensor_error(profile: ErrorProfile, name: str) -> TensorError:
+    (accumulated, local, storage), layer = profile.errors[name], profile.wiring.writers[name]
+    peak = storage.peak if name in profile.roundings else None
+    snr, cosine, error = (None, None, None) if profile.failure else _metrics(accumulated)
+    op = profile.wiring.layers[layer].op
+    return TensorError(name, layer, op, peak, snr, cosine, error, *_metrics(local))
+
+
+def _metrics(deviation: Deviation) -> tuple[float, float, float]:
+    return deviation.snr_db, deviation.cosine, deviation.max_abs_error
