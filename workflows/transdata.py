@@ -15,6 +15,7 @@ from tensortap.pipeline.analysis.transdata.summary import (
 )
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.load import names_a_model
+from tensortap.pipeline.frontends.paddle.files import find_program, is_optimised
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.store.locations import is_url, located
 from tensortap.pipeline.store.reader import (
@@ -62,7 +63,6 @@ def transdata(source: Place, *, model: Place | None = None, **keywords: Any) -> 
     and emulation describe the model, whichever way it is given; the default target is ascend310.
     """
     inputs, placement, out = Inputs.of(keywords), Placement.of(keywords), Output.of(keywords)
-    emulation = Emulation.of(keywords | {"target": keywords.get("target") or _DEFAULT_TARGET})
     running = placement.changed() | Splitting.of(keywords).changed()
     name = os.fspath(source)
     location = None if out.output is None else located(out.output)
@@ -72,6 +72,8 @@ def transdata(source: Place, *, model: Place | None = None, **keywords: Any) -> 
     is_run = not is_model and (is_url(name) or is_store(located(name)))
     if model is not None and (is_model or is_run):
         raise UserError(f"--model goes with a device's profile, and {name} is none. Leave it out.")
+    target = keywords.get("target") or _default_target(name if is_model else model)
+    emulation = Emulation.of(keywords | {"target": target})
     emulated = emulation.changed().keys() - {"target", "plugins"}
     if model is None and not is_model and (keywords.get("target") or emulated or inputs.changed()):
         raise UserError(
@@ -115,6 +117,12 @@ def open_transdata(store: str | os.PathLike[str]) -> TransData:
         return TransData(from_json(TransDataSummary, run["transdata"]))
     except (KeyError, TypeError, ValueError) as error:
         raise UserError(f"{location} has a damaged summary. Make it again.") from error
+
+
+def _default_target(model: Place | None) -> str:
+    """A `.nb` file brings its own, which `host` leaves in place."""
+    path = Path(model or "").expanduser()
+    return "host" if model and is_optimised(find_program(path) or path) else _DEFAULT_TARGET
 
 
 def _names_a_model(name: str) -> bool:

@@ -6,13 +6,13 @@ from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.frontends.examples import EXAMPLES
 from tensortap.pipeline.frontends.hub import HUB_PREFIX, download
 from tensortap.pipeline.frontends.onnx.load import from_proto, load_onnx
-from tensortap.pipeline.frontends.paddle.files import find_program
+from tensortap.pipeline.frontends.paddle.files import find_program, is_optimised
 from tensortap.pipeline.ir.graph import Graph
 
 _EXAMPLE_PREFIX = "example:"
 _SUFFIXES = (".onnx", ".pdmodel", ".pdiparams", ".nb")
-_IN_A_FOLDER = ("*.pdmodel", "*.pdiparams", "__model__", "model")
-_WHAT_TO_GIVE = "Give the path of an .onnx file, or of a Paddle model's file or folder."
+_IN_A_FOLDER = ("*.pdmodel", "*.pdiparams", "*.nb", "__model__", "model")
+_WHAT_TO_GIVE = "Give the path of an .onnx or .nb file, or of a Paddle model's file or folder."
 
 
 def is_model_address(model: str) -> bool:
@@ -40,7 +40,11 @@ def load_model(model: str) -> Graph:
         return from_proto(EXAMPLES[name]())
     path = download(model) if model.startswith(HUB_PREFIX) else Path(model).expanduser()
     try:
-        if program := find_program(path):
+        if (program := find_program(path)) and is_optimised(program):
+            from tensortap.pipeline.frontends.lite.load import load_nb  # slow to import
+
+            return load_nb(program)
+        if program:
             from tensortap.pipeline.frontends.paddle.load import load_paddle  # slow to import
 
             return load_paddle(program)

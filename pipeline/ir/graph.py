@@ -100,6 +100,17 @@ class Header(NamedTuple):
     files: frozenset[str] = frozenset()
 
 
+class Deployment(NamedTuple):
+    """What a device's own optimiser has settled, in a model that it has fused and placed.
+
+    `buffers` has the buffer of each tensor that shares one.
+    """
+
+    target: str
+    precision: str
+    buffers: Mapping[str, str]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Graph:
     """Layers in execution order. Every tensor is written once, before it is read.
@@ -118,6 +129,7 @@ class Graph:
     # These change no value that a run computes, so they are no part of its fingerprint.
     overridable: tuple[Input, ...] = field(default=(), compare=False)
     header: Header = field(default_factory=Header, compare=False)
+    deployment: Deployment | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         known = {"", *self.weights, *(given.name for given in self.inputs)}
@@ -143,6 +155,11 @@ class Graph:
         needed = {name for _, node in self.nodes() for name in node.inputs}
         needed.update(self.outputs, *self.lods.values())
         return replace(self, weights={n: w for n, w in self.weights.items() if n in needed})
+
+
+def reuse_alias(buffer: str, earlier_writes: int) -> str:
+    """What Paddle-Lite's profiler calls a tensor."""
+    return f"{buffer}_reuse{earlier_writes}"
 
 
 def layer_names(candidates: Sequence[tuple[str, str]]) -> list[str]:

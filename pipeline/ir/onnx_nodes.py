@@ -1,12 +1,26 @@
 """Conversion between our nodes and ONNX's, and what ONNX's schemas say of a node."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from tensortap.ops.tensors import Array
 from tensortap.pipeline.ir.graph import Node
+
+# The first opset whose rule gives the shapes that runtimes do, at earlier opsets too.
+_CORRECTED_IN = {
+    # Earlier rules keep a last window that starts in the padding.
+    "AveragePool": 22,
+    "LpPool": 22,
+    "MaxPool": 22,
+    # ONNX Runtime had these before ONNX did.
+    "LayerNormalization": 17,
+    "ThresholdedRelu": 10,
+}
 
 
 def attribute_value(attribute: onnx.AttributeProto) -> Any:
@@ -37,3 +51,23 @@ def to_proto(node: Node, schema: onnx.defs.OpSchema | None) -> onnx.NodeProto:
         kind: Any = declared[name].type if empty else None
         proto.attribute.append(helper.make_attribute(name, value, attr_type=kind))
     return proto
+
+
+def infer_outputs(
+    node: Node, types: Mapping[str, onnx.TypeProto], values: Mapping[str, Array]
+) -> dict[str, onnx.TypeProto]:
+    """By ONNX's rule, from the type of each input and the values of some."""
+    node = replace(node, opset=max(node.opset, _CORRECTED_IN.get(node.op, 0)))
+    if (schema := schema_of(node)) is None:
+        raise ValueError(f"ONNX has no such operator in opset {node.opset}")
+    known = dict(values)
+    if node.op == "Pad":  # its axes may be int32, which ONNX's rule cannot read
+        known |= {n: known[n].astype(np.int64) for n in node.inputs[3:] if n in known}
+    inferred = onnx.shape_inference.infer_node_outputs(
+        schema,
+        to_proto(node, schema),
+        dict(types),
+        {name: numpy_helper.from_array(value, name) for name, value in known.items()},
+        opset_imports=[helper.make_opsetid(node.domain, node.opset)],
+    )
+    return {name: inferred.get(name, onnx.TypeProto()) for name in node.outputs if name}

@@ -1,6 +1,6 @@
 """Inserts the layers that move, cast or repack a tensor on its way to a reader."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -44,3 +44,22 @@ def insert_conversions(graph: Graph, route: Route) -> Graph:
     for name in graph.outputs:
         routed(name, None)
     return replace(graph, layers=tuple(layers), lods=lods)
+
+
+def with_followed_layers(graph: Graph, conversions: Container[str]) -> Graph:
+    """Makes the conversions that a model came with follow the layers that inserted ones would."""
+    makers, readers = dict[str, str](), dict[str, str]()
+    for layer in graph.layers:
+        if layer.name not in conversions:
+            makers |= dict.fromkeys(layer.outputs if layer.rounds else (), layer.name)
+        elif maker := makers.get(layer.inputs[0]):
+            makers[layer.name] = maker
+    for layer in reversed(graph.layers):
+        if reader := readers.get(layer.name) if layer.name in conversions else layer.name:
+            readers |= dict.fromkeys(layer.inputs, reader)
+    followed = readers | makers
+    layers = (
+        replace(layer, follows=followed.get(layer.name)) if layer.name in conversions else layer
+        for layer in graph.layers
+    )
+    return replace(graph, layers=tuple(layers))

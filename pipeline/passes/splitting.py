@@ -24,4 +24,4 @@ def split_layers(graph: Graph) -> Graph:
         name: MemorySource(source.array) if isinstance(source, AttributeValue) else source
         for name, source in graph.weights.items()
     }
-    return replace(graph, layers=tuple(layers), weights=weights)
+    return replace(graph, layers=tuple(layers), weights=weights, deployment=None)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from tensortap.pipeline.ir.graph import Graph
+from tensortap.pipeline.ir.graph import Graph, reuse_alias
 from tensortap.pipeline.targets.target import Pooling, one_pool
 
 # The first and the last layer that touch a tensor, both included.
@@ -22,18 +22,18 @@ class Slot(NamedTuple):
 
 def plan_memory(graph: Graph, reuse: bool, pooling: Pooling = one_pool) -> dict[str, Slot]:
     """A slot for each layer's output, in execution order."""
-    pools = pooling(graph) if reuse else {}
+    pools = pooling(graph) if reuse and not graph.deployment else {}
     lives = lifetimes(graph, [name for name in graph.outputs if name not in pools])
-    if not reuse:
+    if not (reuse or graph.deployment):
         return {name: Slot(name, None, live) for name, live in lives.items()}
     called = {name: graph.device_names.get(name, name) for name in lives}
-    buffers: dict[str, str] = {}
+    buffers = dict(graph.deployment.buffers) if graph.deployment else {}
     for pool in set(pools.values()):
         buffers |= share_buffers({called[n]: lives[n] for n in pools if pools[n] == pool})
     slots, uses = {}, Counter[str]()
     for name, live in lives.items():
         buffer = buffers.get(called[name], called[name])
-        slots[name] = Slot(buffer, f"{buffer}_reuse{uses[buffer]}", live)
+        slots[name] = Slot(buffer, reuse_alias(buffer, uses[buffer]), live)
         uses[buffer] += 1
     return slots
 

@@ -1,11 +1,10 @@
 """Shape inference: ONNX's own rules, node by node, with small constant values folded."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from tensortap.ops.tensors import Array, DType, Shape, TensorType, compute_dtype
 from tensortap.pipeline.dispatch.binding import Binding, as_outputs
@@ -13,20 +12,10 @@ from tensortap.pipeline.errors import KERNEL_ERRORS, UserError, dims
 from tensortap.pipeline.ir.facts import Facts
 from tensortap.pipeline.ir.flow import FLOW, scopes
 from tensortap.pipeline.ir.graph import Graph, Layer, Node
-from tensortap.pipeline.ir.onnx_nodes import schema_of, to_proto
+from tensortap.pipeline.ir.onnx_nodes import infer_outputs
 from tensortap.pipeline.ir.sources import SMALL_VALUES, small_value
 
 _READS_ONLY_THE_SHAPE = frozenset({"Shape", "Size"})
-# The first opset whose rule gives the shapes that runtimes do, at earlier opsets too.
-_CORRECTED_IN = {
-    # Earlier rules keep a last window that starts in the padding.
-    "AveragePool": 22,
-    "LpPool": 22,
-    "MaxPool": 22,
-    # ONNX Runtime had these before ONNX did.
-    "LayerNormalization": 17,
-    "ThresholdedRelu": 10,
-}
 
 
 def infer_facts(
@@ -85,26 +74,14 @@ class _Inference:
                 self._fold(node, binding, names)
 
     def _infer_by_schema(self, node: Node, in_body: bool) -> None:
-        node = replace(node, opset=max(node.opset, _CORRECTED_IN.get(node.op, 0)))
-        schema, facts = schema_of(node), self.facts
-        if schema is None:
-            raise ValueError(f"ONNX has no such operator in opset {node.opset}")
+        facts = self.facts
         names = list(filter(None, node.inputs))
         types = {
             n: _type_proto(facts.dtypes[n], None) if in_body else self.protos[n] for n in names
         }
         known = {} if in_body else {n: facts.values[n] for n in names if n in facts.values}
-        if node.op == "Pad":  # its axes may be int32, which ONNX's rule cannot read
-            known |= {n: known[n].astype(np.int64) for n in node.inputs[3:] if n in known}
-        inferred = onnx.shape_inference.infer_node_outputs(
-            schema,
-            to_proto(node, schema),
-            types,
-            {name: numpy_helper.from_array(value, name) for name, value in known.items()},
-            opset_imports=[helper.make_opsetid(node.domain, node.opset)],
-        )
+        self.protos |= infer_outputs(node, types, known)
         for name in filter(None, node.outputs):
-            self.protos[name] = inferred.get(name, onnx.TypeProto())
             tensor = self.protos[name].tensor_type
             if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
                 raise ValueError(f"its output {name!r} is not a tensor of numbers")

@@ -3,10 +3,13 @@
 import functools
 import importlib
 import pkgutil
+from dataclasses import replace
 
 from tensortap.pipeline import targets
 from tensortap.pipeline.errors import UserError, listing
-from tensortap.pipeline.targets.target import Target
+from tensortap.pipeline.ir.graph import Graph
+from tensortap.pipeline.targets.lite.placement import place_as_stored
+from tensortap.pipeline.targets.target import HOST, Target
 
 
 def find_target(name: str) -> Target:
@@ -14,6 +17,19 @@ def find_target(name: str) -> Target:
     if name.lower() not in known:
         raise UserError(f"There is no target {name!r}. Choose from {listing(sorted(known))}.")
     return known[name.lower()]
+
+
+def target_for(graph: Graph, asked: Target) -> Target:
+    """A model that is already optimised runs on its own target, which rewrites nothing."""
+    if graph.deployment is None:
+        return asked
+    own = find_target(graph.deployment.target)
+    if asked.name not in (HOST.name, own.name):
+        raise UserError(
+            f"The model is already optimised for {own.name}, so it cannot run on {asked.name}. "
+            "Leave out --target, or give the model that `opt` made it from."
+        )
+    return replace(own, precision=graph.deployment.precision, rewrites=(), place=place_as_stored)
 
 
 @functools.cache

@@ -19,7 +19,7 @@ ModelArgument = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="An .onnx file, a Paddle model, hf://OWNER/REPO/PATH or example:segmenter.",
+        help="An .onnx or .nb file, a Paddle model, hf://OWNER/REPO/PATH or example:segmenter.",
     ),
 ]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="A store made with -o.")]

@@ -24,7 +24,7 @@ def read_store(place: str) -> Side:
     entries = tuple(
         Entry(
             row.name,
-            row.name,
+            None if row.name == row.alias else row.name,  # a `.nb` file has lost such a name
             row.shape,
             row.dtype or "float32",
             statistics=None if row.mean is None else MeanStd(row.mean, row.std),

@@ -24,7 +24,7 @@ from tensortap.pipeline.passes.splitting import split_layers
 from tensortap.pipeline.planner.plan import Plan, make_plan
 from tensortap.pipeline.planner.shapes import infer_facts
 from tensortap.pipeline.planner.stages import Parallelism
-from tensortap.pipeline.targets.table import find_target
+from tensortap.pipeline.targets.table import find_target, target_for
 from tensortap.pipeline.targets.target import HOST
 from tensortap.workflows.inputs.feeds import resolve_feeds, without_results
 from tensortap.workflows.options.groups import Emulation, Filling, Metrics
@@ -37,11 +37,13 @@ class Model:
     """`graph` has the target's fusions. A plan's graph has its conversions too."""
 
     def __init__(self, name: str | os.PathLike[str], target: str, mem_reuse: bool = True) -> None:
-        self._target, self._mem_reuse = find_target(target), mem_reuse
-        self.name, self.target = os.fspath(name), self._target.name
+        self.name, asked = os.fspath(name), find_target(target)
+        loaded = load_model(self.name)
+        self._target, self._mem_reuse = target_for(loaded, asked), mem_reuse
+        self.target = self._target.name
         self.reference: Model | None = None
         self.defaults: dict[str, Source] = {}  # of the weights that are fed
-        self._prepare(load_model(self.name))
+        self._prepare(loaded)
         self._start_caches()
 
     @classmethod

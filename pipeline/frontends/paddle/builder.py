@@ -86,8 +86,12 @@ class Builder:
         return _real(self.declared(slot).dtype)
 
     @property
-    def output(self) -> Variable:
-        return self._declared(self._op.outputs[self.main_slot][0])
+    def output_dtype(self) -> DType | None:
+        return self._output.dtype if self._output else None
+
+    @property
+    def output_rank(self) -> int | None:
+        return len(self._output.dims) if self._output else None
 
     @property
     def output_count(self) -> int:
@@ -200,7 +204,7 @@ class Builder:
 
     def as_declared(self, tensor: str, rank: int) -> str:
         """Paddle had no tensors of rank 0 before 2.5, and gave them the shape {1}."""
-        return self.emit("Reshape", tensor, [1]) if rank == 0 and self.output.dims else tensor
+        return self.emit("Reshape", tensor, [1]) if rank == 0 != self.output_rank else tensor
 
     def is_channels_last(self) -> bool:
         name = "data_format" if self.has("data_format") else "data_layout"
@@ -218,9 +222,16 @@ class Builder:
         return result
 
     def keeps_rows(self) -> bool:
-        """Whether the output is declared with as many values in each row as X."""
-        before, after = self.dims()[1:], self.output.dims[1:]
+        """Whether the output has as many values in each row as X, as Paddle-Lite assumes."""
+        if self._output is None:
+            return True
+        before, after = self.dims()[1:], self._output.dims[1:]
         return min((*before, *after), default=0) >= 0 and math.prod(before) == math.prod(after)
+
+    @property
+    def _output(self) -> Variable | None:
+        """None in a `.nb` file, which declares buffers rather than tensors."""
+        return self._scope.variables.get(self._op.outputs[self.main_slot][0])
 
     def _declared(self, name: str) -> Variable:
         if name not in self._scope.variables:

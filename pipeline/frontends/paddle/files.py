@@ -11,8 +11,6 @@ _PROGRAM_NAMES = ("__model__", "model")
 _WEIGHTS_NAMES = ("__params__", "params", "weights")
 _WANTED = "the .pdmodel, __model__ or inference.json"
 _NOT_MODELS = {
-    ".nb": "is Paddle-Lite's optimised form, which tensortap does not read. "
-    f"Give {_WANTED} that `opt` made it from, with --target arm or --target opencl.",
     **dict.fromkeys(
         (".pdparams", ".pdopt"),
         "is a training checkpoint, which has no graph. "
@@ -31,7 +29,7 @@ def find_program(path: Path) -> Path | None:
         return _with_prefix(path)
     if suffix in _NOT_MODELS:
         raise UserError(f"{path} {_NOT_MODELS[suffix]}")
-    if is_program_name(path):
+    if is_program_name(path) or is_optimised(path):
         return path
     if path.name in _PROGRAM_NAMES and find_weights(path):
         return path
@@ -45,6 +43,11 @@ def find_program(path: Path) -> Path | None:
 
 def is_program_name(path: Path) -> bool:
     return path.suffix.lower() in _PROGRAM_SUFFIXES or path.name == "__model__"
+
+
+def is_optimised(path: Path) -> bool:
+    """Whether it is Paddle-Lite's form, which holds the weights too."""
+    return path.suffix.lower() == ".nb"
 
 
 def weights_names(program: Path) -> tuple[str, ...]:
@@ -69,12 +72,12 @@ def _program_in(folder: Path) -> Path | None:
     files = sorted(path for path in folder.iterdir() if path.is_file())
     programs = {p.stem: p for p in files if p.suffix.lower() == ".json" and _is_pir(p)}
     programs |= {p.stem: p for p in files if p.suffix.lower() == ".pdmodel"}
-    if len(programs) > 1:
-        names = listing([program.name for program in programs.values()])
+    found = [*programs.values()] or [*filter(None, [_named(folder, _PROGRAM_NAMES)])]
+    found = found or [*filter(is_optimised, files)]
+    if len(found) > 1:
+        names = listing([program.name for program in found])
         raise UserError(f"{folder} holds several models: {names}. Give the file of one.")
-    optimised = next((path for path in files if path.suffix.lower() == ".nb"), None)
-    found = next(iter(programs.values()), None) or _named(folder, _PROGRAM_NAMES)
-    return found or (optimised and find_program(optimised))
+    return next(iter(found), None)
 
 
 def _is_pir(path: Path) -> bool:

@@ -1,10 +1,12 @@
 """A Paddle program, in the one form that both of its file formats are read into."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import onnx
+from onnx import helper
 
 from tensortap.ops.tensors import BFLOAT16, DType
 
@@ -38,6 +40,12 @@ class Variable:
     dims: tuple[int, ...]
     lod_levels: int = 0
 
+    def type_proto(self) -> onnx.TypeProto:
+        if self.dtype is None:
+            return onnx.TypeProto()
+        dims = [None if length < 0 else length for length in self.dims]
+        return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(self.dtype), dims)
+
 
 @dataclass(frozen=True, slots=True)
 class Op:
@@ -61,3 +69,20 @@ class Program:
     weights: tuple[str, ...]
     variables: Mapping[str, Variable]
     ops: tuple[Op, ...]
+
+    @classmethod
+    def between_feeds_and_fetches(
+        cls, ops: Sequence[Op], variables: Mapping[str, Variable], weights: Iterable[str]
+    ) -> Self:
+        """Its inputs are what the `feed` ops write, and its outputs what the `fetch` ops read."""
+        feeds, fetches = (
+            sorted((op for op in ops if op.type == end), key=lambda op: op.attributes["col"])
+            for end in ("feed", "fetch")
+        )
+        return cls(
+            inputs=tuple(op.outputs["Out"][0] for op in feeds),
+            outputs=tuple(op.inputs["X"][0] for op in fetches),
+            weights=tuple(weights),
+            variables=variables,
+            ops=tuple(op for op in ops if op.type not in ("feed", "fetch")),
+        )

@@ -1,6 +1,6 @@
 """Reads a ProgramDesc: the `.pdmodel` or `__model__` of Paddle 1 and 2."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
@@ -15,21 +15,17 @@ _DENSE_TENSOR = 7
 def read_program_desc(content: bytes) -> Program:
     try:
         block = ProgramMessage.FromString(content).blocks[0]
-        ops = [_op(message) for message in block.ops]
-        inputs, outputs = _ends(ops, "feed"), _ends(ops, "fetch")
+        tensors = {_text(v.name): v for v in block.variables if v.type.kind == _DENSE_TENSOR}
+        return Program.between_feeds_and_fetches(
+            [_op(message) for message in block.ops],
+            variables={name: _variable(tensor.type.dense) for name, tensor in tensors.items()},
+            weights=[name for name, tensor in tensors.items() if tensor.persistable],
+        )
     except (DecodeError, LookupError, TypeError, ValueError):
         raise UserError(
             f"It is not a Paddle model, or is truncated ({len(content):,} bytes). "
             "Export or download it again."
         ) from None
-    tensors = {_text(v.name): v for v in block.variables if v.type.kind == _DENSE_TENSOR}
-    return Program(
-        inputs=inputs,
-        outputs=outputs,
-        weights=tuple(name for name, tensor in tensors.items() if tensor.persistable),
-        variables={name: _variable(tensor.type.dense) for name, tensor in tensors.items()},
-        ops=tuple(op for op in ops if op.type not in ("feed", "fetch")),
-    )
 
 
 def _text(raw: bytes) -> str:
@@ -38,12 +34,6 @@ def _text(raw: bytes) -> str:
 
 def _variable(dense: Any) -> Variable:
     return Variable(dtype_of(dense.tensor.dtype), tuple(dense.tensor.dims), dense.lod_level)
-
-
-def _ends(ops: Sequence[Op], kind: str) -> tuple[str, ...]:
-    """What the `feed` ops write, or what the `fetch` ops read."""
-    chosen = sorted((op for op in ops if op.type == kind), key=lambda op: op.attributes["col"])
-    return tuple((op.outputs["Out"] if kind == "feed" else op.inputs["X"])[0] for op in chosen)
 
 
 def _op(message: Any) -> Op:

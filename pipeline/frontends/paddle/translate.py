@@ -3,7 +3,8 @@
 import importlib
 import pkgutil
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
@@ -37,36 +38,28 @@ def check_ops(program: Program) -> None:
 
 
 def translate(program: Program, weights: Mapping[str, Source]) -> Graph:
-    inputs = [_input(name, program.variables.get(name)) for name in program.inputs]
-    translator = _Translator(program, weights)
-    layers = tuple(translator.layer(number, op) for number, op in enumerate(program.ops))
-    scope = translator.scope
-    outputs = tuple(dict.fromkeys(scope.tensors.get(name, name) for name in program.outputs))
-    read = {*outputs, *(name for layer in layers for name in layer.inputs)}
-    # Paddle lets any input be fed with offsets, so an input that a sequence op needs them of has
-    # them even where it is not declared so.
-    undeclared = {offsets_name(n, 0) for n in program.inputs if not program.variables[n].lod_levels}
-    absent = undeclared - read
-    lods = {name: levels for name, levels in scope.lods.items() if absent.isdisjoint(levels)}
-    offsets = [name for given in program.inputs for name in lods.get(given, ())]
-    return Graph(
-        inputs=(*inputs, *(Input(name, np.dtype(np.int64), (None,)) for name in offsets)),
-        outputs=outputs,
-        layers=layers,
-        weights=scope.weights,
-        lods=lods,
-        header=_header(program, scope.tensors),
-    ).pruned()
+    translator = Translator(program, weights)
+    return translator.graph([translator.layer(n, op) for n, op in enumerate(program.ops)])
+
+
+@contextmanager
+def refusing(op: Op, *also: type[Exception]) -> Iterator[None]:
+    """Names the op in the errors that its odd inputs or attributes cause."""
+    caught: tuple[type[Exception], ...] = (ArithmeticError, LookupError, TypeError, ValueError)
+    try:
+        yield
+    except caught + also as error:
+        raise UserError(
+            f"Layer {_label(op)!r} ({op.type}) is not supported as it stands: "
+            f"{str(error).strip().rstrip('.')}."
+        ) from None
 
 
 def _header(program: Program, tensors: Mapping[str, str]) -> Header:
     def declared(name: str, variable: Variable | None) -> onnx.ValueInfoProto:
         if variable is None or variable.dtype is None:
             return helper.make_empty_tensor_value_info(name)
-        dims = [None if length < 0 else length for length in variable.dims]
-        return helper.make_tensor_value_info(
-            name, helper.np_dtype_to_tensor_dtype(variable.dtype), dims
-        )
+        return helper.make_value_info(name, variable.type_proto())
 
     inputs = [declared(name, program.variables[name]) for name in program.inputs]
     fetched = {tensors.get(name, name): program.variables.get(name) for name in program.outputs}
@@ -90,8 +83,17 @@ def _label(op: Op) -> str:
     return next((name for names in slots for name in names), op.type)
 
 
-class _Translator:
+class Translator:
+    """Takes the program's ops in order."""
+
     def __init__(self, program: Program, weights: Mapping[str, Source]) -> None:
+        self._program = program
+        self._inputs = [_input(name, program.variables.get(name)) for name in program.inputs]
+        # Paddle lets any input be fed with offsets, so an input that a sequence op needs them of
+        # has them even where it is not declared so.
+        self._undeclared = {
+            offsets_name(n, 0) for n in program.inputs if not program.variables[n].lod_levels
+        }
         values = {n: w.array for n, w in weights.items() if isinstance(w, MemorySource)}
         self.scope = Scope(program.variables, dict(weights), {}, values)
         for name in program.inputs:
@@ -103,13 +105,8 @@ class _Translator:
 
     def layer(self, number: int, op: Op) -> Layer:
         builder = Builder(op, self.scope, f"{op.type}#{number}.")
-        try:
+        with refusing(op):
             results = _by_variable(op, builder, TRANSLATIONS[op.kind](builder))
-        except (ArithmeticError, LookupError, TypeError, ValueError) as error:
-            raise UserError(
-                f"Layer {_label(op)!r} ({op.type}) is not supported as it stands: "
-                f"{str(error).rstrip('.')}."
-            ) from None
         made = {name for node in builder.nodes for name in node.outputs}
         outputs, renamed = [], dict[str, str]()
         for variable in dict.fromkeys(name for slot in op.outputs.values() for name in slot):
@@ -128,6 +125,26 @@ class _Translator:
             renamed[tensor] = name
         layer = Layer(next(iter(renamed.values())), op.type, tuple(builder.nodes), tuple(outputs))
         return layer.renamed(renamed)
+
+    def lod_levels(self, tensor: str) -> int:
+        """As many as Paddle would declare."""
+        return len(set(self.scope.lods.get(tensor, ())) - self._undeclared)
+
+    def graph(self, layers: Sequence[Layer]) -> Graph:
+        program, scope = self._program, self.scope
+        outputs = tuple(dict.fromkeys(scope.tensors.get(name, name) for name in program.outputs))
+        read = {*outputs, *(name for layer in layers for name in layer.inputs)}
+        absent = self._undeclared - read
+        lods = {name: levels for name, levels in scope.lods.items() if absent.isdisjoint(levels)}
+        offsets = [name for given in program.inputs for name in lods.get(given, ())]
+        return Graph(
+            inputs=(*self._inputs, *(Input(n, np.dtype(np.int64), (None,)) for n in offsets)),
+            outputs=outputs,
+            layers=tuple(layers),
+            weights=scope.weights,
+            lods=lods,
+            header=_header(program, scope.tensors),
+        ).pruned()
 
     def _next_name(self, variable: str) -> str:
         """A variable may be written often, a tensor only once. The last write keeps the name."""

@@ -9,7 +9,11 @@ from tensortap.ops.tensors import HALF_TYPES, is_float
 from tensortap.pipeline.ir.facts import Facts
 from tensortap.pipeline.ir.flow import FLOW
 from tensortap.pipeline.ir.graph import Conversion, Graph, Layer
-from tensortap.pipeline.passes.conversions import conversion_layer, insert_conversions
+from tensortap.pipeline.passes.conversions import (
+    conversion_layer,
+    insert_conversions,
+    with_followed_layers,
+)
 from tensortap.pipeline.targets.lite.kernels import (
     ARM,
     ARM_HALF,
@@ -41,6 +45,19 @@ def place_on_opencl(graph: Graph, facts: Facts, precision: str) -> Graph:
     return _Placement(graph, facts, kernel, mixed=True).placed()
 
 
+def place_as_stored(graph: Graph, facts: Facts, precision: str) -> Graph:
+    """For a `.nb` file, which has its kernels and its conversions. No layer is added.
+
+    A file with only float32 kernels has no layers to single out, so a low precision rounds all.
+    """
+    mixed = graph.deployment is not None and graph.deployment.precision != "fp32"
+    return _Placement(graph, facts, lambda layer: _place(layer.kernel_place), mixed).as_stored()
+
+
+def _place(label: str | None) -> Place:
+    return Place(*label.split("/")) if label else HOST
+
+
 class _Placement:
     """With `mixed`, only the layers that the device runs in half precision round."""
 
@@ -58,7 +75,22 @@ class _Placement:
         labelled = replace(self.graph, layers=tuple(map(self._labelled, self.graph.layers)))
         return insert_conversions(labelled, self._route)
 
+    def as_stored(self) -> Graph:
+        """Its conversions are the layers that already have the place of their result."""
+        steps = {layer.name for layer in self.graph.layers if layer.output_place}
+        layers = (
+            self._stored_step(layer) if layer.name in steps else self._labelled(layer)
+            for layer in self.graph.layers
+        )
+        return with_followed_layers(replace(self.graph, layers=tuple(layers)), steps)
+
+    def _stored_step(self, layer: Layer) -> Layer:
+        places = self.kernels[layer.name], self.stored[layer.name]
+        return _step(layer.op, layer.inputs[0], layer.name, *places, layer.conversion)
+
     def _result_place(self, layer: Layer) -> Place:
+        if layer.output_place:
+            return _place(layer.output_place)
         kernel = self.kernels[layer.name]
         layout = kernel.layout if kernel.layout in LAYOUTS else "NCHW"
         if kernel.on_gpu or not self._takes_any(layer):

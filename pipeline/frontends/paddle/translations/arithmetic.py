@@ -129,7 +129,9 @@ def _mul(op: Builder) -> str:
 @translates("fc")
 def _fc(op: Builder) -> str:
     op.keep_lod("Input")
-    x = _with_one_inner_axis(op, "Input", op.integer("in_num_col_dims", default=1))
+    x = op.input("Input")
+    if op.value("op_type", default="") not in ("matmul", "matmul_v2"):  # what Paddle-Lite fused
+        x = _with_one_inner_axis(op, "Input", op.integer("in_num_col_dims", default=1))
     out = op.emit("MatMul", x, op.input("W"))
     if bias := op.optional("Bias"):
         out = op.emit("Add", out, bias)

@@ -25,8 +25,8 @@ _REDUCTIONS = {
 @translates(*_REDUCTIONS)
 def _reduction(op: Builder) -> str:
     x, axes = op.input(), op.integers("dim" if op.has("dim") else "axis", default=())
-    if op.kind == "reduce_sum" and op.output.dtype not in (None, op.dtype()):
-        x = op.cast(x, op.output.dtype or op.dtype())
+    if op.kind == "reduce_sum" and op.output_dtype not in (None, op.dtype()):
+        x = op.cast(x, op.output_dtype or op.dtype())
     return _reduce(op, _REDUCTIONS[op.kind], x, [] if op.flag("reduce_all") else axes)
 
 
@@ -61,7 +61,7 @@ def _arg_extreme(op: Builder) -> str:
     primitive, keeps = "ArgMax" if op.kind == "arg_max" else "ArgMin", op.flag("keepdims")
     if op.flag("flatten"):
         out = op.emit(primitive, op.emit("Reshape", op.input(), [-1]), axis=0)
-        out = op.emit("Reshape", out, [1] * len(op.output.dims))
+        out = op.emit("Reshape", out, [] if op.output_rank == 0 else [1] * (op.output_rank or 1))
     else:
         out = op.emit(primitive, op.input(), axis=op.integer("axis"), keepdims=int(keeps))
         out = op.as_declared(out, op.rank() - (not keeps))
@@ -72,8 +72,8 @@ def _arg_extreme(op: Builder) -> str:
 @translates("cumsum")
 def _cumsum(op: Builder) -> str:
     x = op.emit("Reshape", op.input(), [-1]) if op.flag("flatten") else op.input()
-    if op.output.dtype not in (None, op.dtype()):
-        x = op.cast(x, op.output.dtype or op.dtype())
+    if op.output_dtype not in (None, op.dtype()):
+        x = op.cast(x, op.output_dtype or op.dtype())
     axis = op.constant(op.integer("axis", default=-1), np.int64)
     return op.emit("CumSum", x, axis, **{k: int(op.flag(k)) for k in ("exclusive", "reverse")})
 

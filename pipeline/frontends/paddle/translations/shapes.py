@@ -50,7 +50,7 @@ def _squeeze(op: Builder) -> str:
     if not named:
         return _regrouped(op, op.emit("Squeeze", op.input()))
     axes = sorted({axis % len(dims) for axis in named if dims and dims[axis] in (1, -1)})
-    if len(dims) - len(axes) < len(op.output.dims):  # the open ones stay, too
+    if len(dims) - len(axes) < (op.output_rank or 0):  # the open ones stay, too
         axes = [axis for axis in axes if dims[axis] == 1]
     out = op.emit("Squeeze", op.input(), axes) if axes else op.input()
     return _regrouped(op, op.as_declared(out, len(dims) - len(axes)))
@@ -109,11 +109,12 @@ def _unstack(op: Builder) -> list[str]:
 @translates("expand", "tile")
 def _tile(op: Builder) -> str:
     """The first version of expand repeats, as tile does."""
-    x, rank = op.input(), len(op.output.dims)
     if op.kind == "expand":
         times = op.index_list("expand_times", "ExpandTimes", "expand_times_tensor")
     else:
         times = op.index_list("repeat_times", "RepeatTimes", "repeat_times_tensor")
+    x = op.input()
+    rank = op.output_rank or max(op.rank(), 0 if isinstance(times, str) else len(times))
     if rank > op.rank():
         x = op.emit("Unsqueeze", x, range(rank - op.rank()))
     elif isinstance(times, str):
@@ -152,7 +153,7 @@ def _meshgrid(op: Builder) -> list[str]:
 @translates("shape")
 def _shape(op: Builder) -> str:
     shape = op.emit("Shape", op.input("Input"))
-    return shape if op.output.dtype == np.int64 else op.cast(shape, np.int32)
+    return shape if op.output_dtype == np.int64 else op.cast(shape, np.int32)
 
 
 @translates("size")

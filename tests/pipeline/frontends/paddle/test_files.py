@@ -129,8 +129,6 @@ def test_a_broadcast_axis_beyond_the_rank_is_refused(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("model.nb", "Give the .pdmodel, __model__ or inference.json that `opt` made it from"),
-        ("MODEL.NB", "optimised form"),
         ("best.pdparams", "training checkpoint"),
         ("alone.pdiparams", "only weights"),
         ("model.pdmodel", "not a Paddle model"),

@@ -1,0 +1,1 @@
+"""Paddle-Lite's optimised models, the `.nb` files that its `opt` writes."""
