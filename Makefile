@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+ON_AARCH64 := tests/ops/formats tests/pipeline/planner/test_chains.py
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-arm lint bench
 
 demo: .venv/installed
 	@$(BIN)/tensortap profile example:segmenter --target ascend310 --fill random
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-arm: .venv/installed-dev
+	$(BIN)/python -m tests.support.emulator
+	TENSORTAP_NO_SKIPS=1 $(BIN)/pytest -m arm
+	$(BIN)/python -m tests.support.emulator -m pytest $(ON_AARCH64)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -5,10 +5,12 @@ import os
 import sys
 from pathlib import Path
 
+ONLY_BY_NAME = {"arm"}  # it sets up an emulator
+
 if __name__ == "__main__":
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     found = sorted(
         path.stem.removeprefix("bench_") for path in Path(__file__).parent.glob("bench_*.py")
     )
-    for name in sys.argv[1:] or found:
+    for name in sys.argv[1:] or [name for name in found if name not in ONLY_BY_NAME]:
         importlib.import_module(f"tests.benchmarks.bench_{name}").main()
