@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from tensortap.workflows.output.html.conversions import transdata_page
 from tensortap.workflows.transdata import open_transdata, transdata
 from tests.support.models import build, node, normal, saved
 from tests.support.outside import data_file
@@ -43,6 +44,19 @@ def test_a_profile_lands_in_the_four_categories(cli, profile):
     ]
     assert {row["bytes"] for row in summary["conversions"]} == {2 * 2048 * 2}
     assert [saving["duration_us"] for saving in summary["ranking"]] == [31.125, 25, 14]
+
+
+def test_each_conversion_that_the_ranking_counts_names_that_cause(cli, profile):
+    summary = cli("transdata", profile, "--json").json
+    returning, best = summary["conversions"][2], summary["ranking"][0]
+    assert (returning["cause"], returning["reason"]) == ("conv_b", "entry")
+    assert returning["undoes"] == {k: best[k] for k in ("cause", "cause_op", "reason", "guessed")}
+    sections = transdata_page(transdata(profile)._summary).sections
+    savings, rows = (section.table.entries for section in sections[-2:])
+    printed = " ".join(cli("transdata", profile).out.split())
+    for saving, count in zip(savings, (2, 2, 1), strict=True):
+        assert sum(row["because"].startswith(saving["because"]) for row in rows) == count
+        assert printed.count(f"because {saving['because']}") == saving["count"] == count
 
 
 def test_the_text_has_the_vendors_lines(cli, profile):

@@ -34,7 +34,10 @@ class Culprit:
 
 @dataclass(frozen=True, slots=True)
 class ConversionRow:
-    """One run of one conversion. Without formats, nothing but its time is known."""
+    """One run of one conversion. Without formats, nothing but its time is known.
+
+    One that only returns to a heavy format has the culprit of the avoidable one that it `undoes`.
+    """
 
     name: str
     duration_us: float
@@ -47,12 +50,18 @@ class ConversionRow:
     cause_op: str | None = None
     reason: Reason | None = None
     guessed: bool | None = None
+    undoes: Culprit | None = None
 
     @property
     def culprit(self) -> Culprit | None:
         if self.reason is None:
             return None
         return Culprit(self.cause, self.cause_op, self.reason, bool(self.guessed))
+
+    @property
+    def charged_to(self) -> Culprit | None:
+        """The culprit whose fix would remove it."""
+        return self.undoes or (self.culprit if self.reason and self.reason.avoidable else None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -96,7 +105,6 @@ class ConversionCollector:
 
     def __init__(self) -> None:
         self._rows: list[ConversionRow] = []
-        self._charges = defaultdict[Culprit, list[float]](list)
 
     def add_unknown(self, name: str, duration_us: float) -> None:
         self._rows.append(ConversionRow(name, duration_us))
@@ -105,13 +113,19 @@ class ConversionCollector:
         self, name: str, duration_us: float, repacking: Repacking, verdict: Verdict, guessed: bool
     ) -> None:
         category, culprit = verdict.reason.category, fields_of(Culprit.of(verdict, guessed))
-        self._rows.append(ConversionRow(name, duration_us, *repacking, category, **culprit))
-        if (root := verdict.undoes or verdict).reason.avoidable:
-            self._charges[Culprit.of(root, guessed)].append(duration_us)
+        left = verdict.undoes
+        undoes = Culprit.of(left, guessed) if left and left.reason.avoidable else None
+        self._rows.append(
+            ConversionRow(name, duration_us, *repacking, category, **culprit, undoes=undoes)
+        )
 
     def summary(self, source: TimeSource, total_us: float) -> TransDataSummary:
         rows, ranking, categories = self._rows, [], {}
-        for culprit, times in sorted(self._charges.items(), key=lambda item: -added(item[1])):
+        charges = defaultdict[Culprit, list[float]](list)
+        for row in rows:
+            if culprit := row.charged_to:
+                charges[culprit].append(row.duration_us)
+        for culprit, times in sorted(charges.items(), key=lambda item: -added(item[1])):
             time = added(times)
             share = percent(time, total_us)
             ranking.append(

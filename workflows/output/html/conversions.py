@@ -19,7 +19,13 @@ from tensortap.pipeline.store.strict_json import fields_of
 from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import BLUE, FAINT, add_tooltip, new_plot
 from tensortap.workflows.output.html.table import SHAPE, Entry, Field, Table, duration
-from tensortap.workflows.output.text.transdata import GUESSES, HOST_TIMES, NO_FORMATS, cause_words
+from tensortap.workflows.output.text.transdata import (
+    GUESSES,
+    HOST_TIMES,
+    NO_FORMATS,
+    cause_words,
+    why_converted,
+)
 from tensortap.workflows.profile.overview import Headline
 from tensortap.workflows.text import size, whole
 
@@ -84,7 +90,7 @@ def _entries(summary: TransDataSummary) -> list[Entry]:
             "percent": percent(time_of(runs[row]), summary.total_us),
             "runs": len(runs[row]),
             "formats": row.input_format and f"{row.input_format} → {row.output_format}",
-            "because": row.culprit and cause_words(row.culprit),
+            "because": why_converted(row),
         }
         for row in sorted(runs, key=lambda row: -time_of(runs[row]))
     ]

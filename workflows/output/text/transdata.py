@@ -78,7 +78,7 @@ def _category(
     together = len(summary.conversions) > _MAX_ROWS_APART
     groups = defaultdict[Hashable, list[ConversionRow]](list)
     for at, row in enumerate(rows):
-        same = (row.name, row.input_format, row.output_format, row.shape, row.culprit)
+        same = (row.name, row.input_format, row.output_format, row.shape, why_converted(row))
         groups[same if together else at].append(row)
     for runs in sorted(groups.values(), key=time_of, reverse=True):
         row = runs[0]
@@ -101,8 +101,8 @@ def _details(row: ConversionRow, runs: int) -> Iterator[str]:
         yield dims(row.shape)
     if row.bytes is not None:
         yield f"{size(row.bytes)} moved"
-    if row.culprit:
-        yield f"because {cause_words(row.culprit)}"
+    if why := why_converted(row):
+        yield f"because {why}"
 
 
 def _ranking(summary: TransDataSummary, width: int) -> Iterator[str]:
@@ -115,11 +115,20 @@ def _ranking(summary: TransDataSummary, width: int) -> Iterator[str]:
         yield f"--json lists {hidden} more."
 
 
+def why_converted(row: ConversionRow) -> str | None:
+    """It begins with the words of the ranking's entry that counts the row."""
+    if row.culprit and row.undoes:
+        return f"{cause_words(row.undoes)}; this converts back for {_subject(row.culprit)}"
+    return cause_words(row.culprit) if row.culprit else None
+
+
+def _subject(culprit: Culprit) -> str:
+    name = culprit.cause or "a step with no row"
+    return f"{name} ({culprit.cause_op})" if culprit.cause_op else name
+
+
 def cause_words(culprit: Culprit) -> str:
-    subject = culprit.cause or "a step with no row"
-    text = _CAUSES[culprit.reason].format(
-        f"{subject} ({culprit.cause_op})" if culprit.cause_op else subject
-    )
+    text = _CAUSES[culprit.reason].format(_subject(culprit))
     if not culprit.guessed:
         return text
     unread = ", or to a step with no row" if culprit.reason == Reason.OUTPUT else ""
