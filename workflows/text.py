@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Callable
 from pathlib import PurePath
 from typing import Any
@@ -12,6 +13,17 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 def printable(text: str) -> str:
     """With control characters spelled out, so that none can move the cursor or start a line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def pasteable(command: str) -> str:
+    """A `printable` form of what `shlex` quoted, which Bash and Zsh read as the same words."""
+    return "".join(c if c.isprintable() else _shell_escape(c) for c in command)
+
+
+def _shell_escape(character: str) -> str:
+    """It stands inside single quotes, which are closed before it and opened again."""
+    escapes = "".join(f"\\x{byte:02x}" for byte in os.fsencode(character))
+    return f"'$'{escapes}''"
 
 
 def spreadsheet_text(text: str) -> str:

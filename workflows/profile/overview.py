@@ -11,7 +11,7 @@ from tensortap.ops.formats.floats import BF16, FP16, FloatFormat
 from tensortap.ops.tensors import is_float
 from tensortap.pipeline.analysis.profile.summary import Row, Summary
 from tensortap.workflows.options.groups import Emulation
-from tensortap.workflows.text import counted, printable, short_name, size
+from tensortap.workflows.text import counted, pasteable, short_name, size
 
 NO_VERDICT = "A profile gives no verdict on the outputs. For one, run this with the same inputs:"
 _MAX_FAULTS = 5
@@ -99,7 +99,7 @@ def diagnose_command(summary: Summary) -> str | None:
         overflow=summary.overflow,
         keep_fp32=tuple(summary.keep_fp32),
     )
-    return printable(shlex.join(["tensortap", "diagnose", summary.model, *emulation.flags()]))
+    return pasteable(shlex.join(["tensortap", "diagnose", summary.model, *emulation.flags()]))
 
 
 def _where(rows: list[Row]) -> str:

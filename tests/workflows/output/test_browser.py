@@ -1,14 +1,18 @@
 """Opens each kind of report in headless Chromium, with the network off."""
 
+import subprocess
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from tensortap import Run, open_run
+from tensortap import Profiler, Run, open_run
 from tensortap.workflows.output.html.publish import report
 from tests.support.batches import eventually
+from tests.support.faults import overflow
+from tests.support.models import build, node, saved
 from tests.support.services import browser
-from tests.workflows.output.conftest import IMAGE, SCRIPT, SHOWN_MATH
+from tests.workflows.output.conftest import FEEDS, IMAGE, MATH, SCRIPT, SHOWN_MATH
 
 _WATCH = """
 window.problems = [];
@@ -30,12 +34,12 @@ def tab(tmp_path_factory):
         tab.call("Network.enable")
         speeds = {"latency": 0, "downloadThroughput": 0, "uploadThroughput": 0}
         tab.call("Network.emulateNetworkConditions", offline=True, **speeds)
-        screen = {"width": 1200, "height": 900, "deviceScaleFactor": 1, "mobile": False}
-        tab.call("Emulation.setDeviceMetricsOverride", **screen)
         yield tab
 
 
-def visit(tab, path):
+def visit(tab, path, width=1200):
+    screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+    tab.call("Emulation.setDeviceMetricsOverride", **screen)
     tab.call("Page.navigate", url=path.as_uri())
     drawn = f"location.href == '{path.as_uri()}' && Bokeh.documents[0].is_idle"
     eventually(lambda: tab.value(drawn) or tab.value("problems.length"))
@@ -55,6 +59,32 @@ def type_filter(tab, text):
 
 def sort_by(tab, title):
     tab.value(f"[...table().querySelectorAll('th')].find(h => h.innerText == '{title}').click()")
+
+
+def box_of(tab, element):
+    return tab.value(f"{element}?.getBoundingClientRect().toJSON()")
+
+
+def copied(tab, path):
+    """Clicks the first Copy button, and pastes into a new field."""
+    visit(tab, path)
+    button = "document.querySelector('.command button')"
+    tab.value(f"{button}.scrollIntoView()")
+    box = box_of(tab, button)
+    click = {"x": box["x"] + 5, "y": box["y"] + 5, "button": "left", "clickCount": 1}
+    for kind in ("mousePressed", "mouseReleased"):
+        tab.call("Input.dispatchMouseEvent", type=kind, **click)
+    tab.shows("Copied", f"{button}.textContent")
+    tab.value("document.body.appendChild(document.createElement('textarea')).focus()")
+    tab.call("Input.dispatchKeyEvent", type="keyDown", commands=["paste"])
+    return eventually(lambda: tab.value("document.activeElement.value"))
+
+
+def arguments_from_a_shell(command):
+    """What Bash gives to `tensortap`."""
+    script = f"tensortap() {{ printf '%s\\0' \"$@\"; }}\n{command}"
+    done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True)
+    return done.stdout.split("\0")[:-1]
 
 
 def tooltips(tab):
@@ -118,3 +148,75 @@ def test_a_table_of_5000_rows_is_built_as_it_is_scrolled_and_sorts_whole(stores,
     assert column(tab, "Tensor") == ["t4321"]
     assert tab.value("table().querySelector('output').value") == "1 of 5,000 rows"
     assert tab.value("problems") == []
+
+
+def test_copied_commands_run_in_a_shell(tab, cli, tmp_path):
+    names = [MATH, "-up  `a` [0]*,\tb\n", "层\u3000!\\", "y"]
+    (first, weights, _), (second, more, _) = overflow("x", "a"), overflow("a", "y")
+    for layer, name in zip(first + second, names, strict=True):
+        layer.name = name
+    model = saved(build(first + second, FEEDS, weights | more), tmp_path, "Bo's model.onnx")
+    sample = tmp_path / "data" / "at 9\u202fAM $(x).npz"
+    sample.parent.mkdir()
+    np.savez(sample, **FEEDS)
+
+    def pasted(*command, after=""):
+        cli(*command, "-o", command[0])
+        report(command[0], f"{command[0]}.html")
+        return arguments_from_a_shell(after + copied(tab, tmp_path / f"{command[0]}.html"))
+
+    flags = pasted("diagnose", model, "-i", sample, after="tensortap ")
+    assert sorted(flags[1::2]) == sorted(names)
+    diagnose = pasted("profile", model, "-i", sample, "--precision", "fp16", *flags)
+    assert cli(*diagnose, "-i", sample).out.startswith("ok")
+    profile = pasted("batch", model, sample.parent, "--precision", "fp16")
+    overflowed = cli(*profile, "--json").json["tensors"][0]["inf"]
+    assert overflowed == (np.abs(FEEDS["x"].astype("f2").astype("f4")) * 60_000 >= 65_520).sum()
+
+
+@pytest.fixture(scope="module")
+def long_names(tmp_path_factory):
+    """The page of a layer with many outputs, whose names are wider than any window."""
+    folder, names = tmp_path_factory.mktemp("long"), [f"{'encoder_' * 25}{n}" for n in range(16)]
+    split = node("Split", "x", names, axis=1, num_outputs=len(names))
+    model = saved(build([split, node("Sum", names, "y")], FEEDS), folder)
+    report(Profiler(model).run(FEEDS), folder / "page.html")
+    return folder / "page.html"
+
+
+@pytest.mark.parametrize("width", [640, 1280])
+def test_tooltips_stay_in_the_window(width, long_names, tab):
+    visit(tab, long_names, width)
+    plot, tooltip = (
+        box_of(tab, "document.querySelector('.plot')"),
+        "document.querySelector('.bk-Tooltip')",
+    )
+    for share in (0.3, 0.5, 0.6, 0.8):
+        tab.call("Input.dispatchMouseEvent", type="mouseMoved", x=0, y=0)
+        eventually(lambda: not box_of(tab, tooltip))
+        tab.call("Input.dispatchMouseEvent", type="mouseMoved", x=share * width, y=plot["y"] + 120)
+        box = eventually(lambda: box_of(tab, tooltip))
+        assert 0 <= box["left"] < box["right"] <= width
+        assert 0 <= box["top"] < box["bottom"] <= 900
+        assert tab.value(f"{tooltip}.scrollWidth") <= box["width"]
+
+
+def test_a_narrow_table_keeps_its_names_in_view(long_names, tab):
+    visit(tab, long_names, 640)
+    tab.value("table().scrollIntoView(); table().querySelector('.rows').scrollLeft = 1e4")
+    assert tab.value("table().querySelector('.rows').scrollLeft") > 200
+    row = box_of(tab, "table().querySelector('tbody tr')")
+    assert tab.value(f"document.elementFromPoint(40, {row['y'] + 9}).innerText").startswith("enc")
+
+
+def test_after_back_the_filter_agrees_with_the_rows(long_names, tab):
+    visit(tab, long_names)
+    type_filter(tab, "Sum")
+    tab.value("table().querySelector('[type=checkbox]').click()")
+    tab.value("addEventListener('unload', () => {})")  # so that the page is loaded anew
+    tab.call("Page.navigate", url="about:blank")
+    tab.shows("about:blank", "location.href")
+    tab.value("history.back()")
+    eventually(lambda: tab.value("Bokeh.documents[0].is_idle"))
+    controls = tab.value("[...table().querySelectorAll('input')].map(e => e.checked || e.value)")
+    assert (controls, len(column(tab, "Tensor"))) in ((["", "on"], 17), (["Sum", True], 0))

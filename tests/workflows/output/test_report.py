@@ -29,6 +29,7 @@ from tensortap.workflows.output.html.histograms import Histogram
 from tensortap.workflows.output.html.plots import RED, Track
 from tensortap.workflows.output.html.profile import profile_entries, profile_page
 from tensortap.workflows.output.html.publish import report
+from tests.support import heads
 from tests.support.faults import named
 from tests.support.models import build, normal, saved
 from tests.workflows.output.conftest import FEEDS, IMAGE, MATH, SCRIPT
@@ -56,6 +57,41 @@ def test_a_report_opens_with_its_verdict(kind, stores, cli, tmp_path):
     result = cli("report", stores / kind, "-o", "page.html", "--json")
     assert result.json == {"path": "page.html", "headline": HEADLINES[kind]}
     assert texts(tmp_path / "page.html", "h1") == [HEADLINES[kind]]
+
+
+def test_samples_that_failed_are_on_every_page_over_a_dataset(stores, cli, tmp_path):
+    model, data = stores / MODEL, ("--dataset", stores / "data")
+    assert cli("compare", model, model, *data, "--html", "compare.html").code == 1
+    assert cli("diagnose", model, *data, "--precision", "bf16", "-o", "run").code == 1
+    cli("report", "run", "-o", "diagnosis.html")
+    for page in (tmp_path / "compare.html", tmp_path / "diagnosis.html"):
+        assert texts(page, "h1")[0].endswith(". 1 sample could not be judged.")
+        assert '<header class="good">' not in page.read_text()
+        assert "broken.npz" in page.read_text()
+
+
+def test_a_diagnosis_names_the_lost_part_at_the_top(tmp_path):
+    found = diagnose(saved(heads.head(vanishing=True), tmp_path), heads.FEEDS)
+    (note,) = diagnosis_page(found._summary).notes
+    assert note.endswith("channels 4 to 6 of y (scores) are all zero")
+
+
+def test_healthy_tensors_under_a_bad_verdict_against_a_reference_are_explained(tmp_path):
+    original = saved(heads.head(), tmp_path)
+    changed = saved(heads.head(weights={"size": np.float32(9)}), tmp_path, "changed.onnx")
+    page = diagnosis_page(diagnose(changed, heads.FEEDS, reference=original)._summary)
+    errors = next(section for section in page.sections if section.title.startswith("Error"))
+    assert page.headline.tone == "bad"
+    assert min(row["snr_db"] for row in page.sections[-1].table.entries) > 40
+    assert "Only the outputs are judged against model.onnx" in errors.caption
+
+
+def test_the_peak_in_a_profiles_header_is_in_its_table(stores):
+    page = profile_page(open_run(stores / "reference")._summary, None)
+    table = page.sections[-1].table
+    (peak,) = (field for field in table.fields if field.title == "Peak")
+    expected = f"{np.abs(FEEDS['x']).max() * 60_000:,.0f}"
+    assert page.key_numbers["Largest finite peak"] == peak.text(table.entries[1]) == expected
 
 
 def test_an_older_batch_with_a_poor_output_is_not_called_good(stores):

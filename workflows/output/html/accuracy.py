@@ -13,13 +13,14 @@ from tensortap.ops.tensors import Array
 from tensortap.workflows.output.html.page import Section
 from tensortap.workflows.output.html.plots import AMBER, BLUE, PALE_BLUE, RED, Track, add_level
 from tensortap.workflows.output.html.table import FLAG, LOCAL_SNR, PEAK, SNR
-from tensortap.workflows.text import five_digits
+from tensortap.workflows.text import five_digits, short_name
 
 _HEIGHT = 220
 _NEAR = 1e12  # a limit further than this from every tensor is left off the axis
 _LARGEST_DRAWN = 1e39
 _SNR_DRAWN = (-40, 160)
 _DB_A_TICK = 20
+_WHOLE = "Of whole tensors, so an output above the limit can still fail by a part or a metric."
 
 
 def range_section(track: Track, form: FloatFormat, caption: str) -> Iterator[Section]:
@@ -73,6 +74,7 @@ def error_section(track: Track, min_snr: float | None, caption: str) -> Iterator
     plot.yaxis.major_label_overrides = {unusable: "unusable", exact: "exact"}
     if min_snr is not None:
         add_level(plot, min_snr, f"limit {min_snr:g} dB")
+        caption = f"{_WHOLE} {caption}"
 
     def placed(snr: Array) -> Array:
         return np.select(
@@ -90,6 +92,16 @@ def error_section(track: Track, min_snr: float | None, caption: str) -> Iterator
     )
     track.describe(plot, SNR, *[LOCAL_SNR] * has_local, FLAG)
     yield Section("Error along the model", caption, [plot])
+
+
+def own_reference(reference: str | None) -> str:
+    """Ends a caption over tensors, which can look healthy under a verdict against `reference`."""
+    if reference is None:
+        return ""
+    return (
+        f" Only the outputs are judged against {short_name(reference)}. Here and in the table, the "
+        "model is held against itself in float32, which hides what a conversion did to its weights."
+    )
 
 
 def _dots(

@@ -7,14 +7,16 @@ from tensortap.pipeline.analysis.verdict.judge import Judge
 from tensortap.pipeline.errors import listing
 from tensortap.pipeline.store.strict_json import fields_of
 from tensortap.workflows.batch.summary import BatchRow, JobsSummary, JobSummary, NamedJob
-from tensortap.workflows.output.html.accuracy import error_section, range_section
+from tensortap.workflows.output.html.accuracy import error_section, own_reference, range_section
 from tensortap.workflows.output.html.conversions import conversion_sections
+from tensortap.workflows.output.html.failures import failure_section
 from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import Track
 from tensortap.workflows.output.html.table import (
     FLAG,
     NAME,
     OP,
+    PEAK,
     SNR,
     STATISTICS,
     STEP,
@@ -33,17 +35,16 @@ from tensortap.workflows.output.text.batch import (
     worst_snr,
 )
 from tensortap.workflows.profile.overview import Headline, Tone, format_of
-from tensortap.workflows.text import counted, decibels, short_name, whole
+from tensortap.workflows.text import counted, decibels, pasteable, short_name, whole
 
 _HEADROOM, _OUTPUT_SNR = Field("Headroom", "headroom", times), SNR._replace(key="output_snr_db")
 _NON_FINITE = Field("Non-finite", "non_finite_samples", if_any)
-_FIELDS = (STEP, NAME, OP, *STATISTICS, _HEADROOM, SNR, _NON_FINITE, FLAG)
+_FIELDS = (STEP, NAME, OP, *STATISTICS, PEAK, _HEADROOM, SNR, _NON_FINITE, FLAG)
 _JOBS = (
     *(Field("Job", "name"), Field("Target", "target"), Field("Precision", "precision")),
     *(Field("Samples", "samples", whole), Field("Failed", "failures", if_any)),
     *(Field("Degraded", "degraded_samples", if_any), _NON_FINITE, _HEADROOM, _OUTPUT_SNR, FLAG),
 )
-_FAILURES = (Field("Sample", "sample"), Field("Error", "error"))
 
 
 def batch_page(summary: JobSummary | JobsSummary) -> Page:
@@ -60,7 +61,7 @@ def batch_page(summary: JobSummary | JobsSummary) -> Page:
     if (snr := worst_snr(summary)) is not None:
         key_numbers["Worst output"] = decibels(snr)
     setup = setup_line(summary)
-    _, *notes = totals(summary)
+    notes = list(totals(summary))
     return Page("Batch", setup, _headline(summary), key_numbers, list(_sections(summary)), notes)
 
 
@@ -144,18 +145,15 @@ def _sections(summary: JobSummary) -> Iterator[Section]:
     track = Track(entries)
     caption = "The largest magnitude that each tensor reaches in float32, on any sample."
     yield from range_section(track, format_of(summary.precision), caption)
-    yield from error_section(track, None, "Against float32, over all samples. Higher is better.")
+    caption = "Against float32, over all samples. Higher is better."
+    yield from error_section(track, None, caption + own_reference(summary.reference))
     cards = [
-        Card(worst.sample, lines=[sample_verdict(worst)], code=[worst.command])
+        Card(worst.sample, lines=[sample_verdict(worst)], code=[pasteable(worst.command)])
         for worst in summary.worst
     ]
     if cards:
         yield Section("Worst samples", "Each with the command that profiles it.", cards=cards)
-    if summary.failed:
-        failures = [
-            {"sample": f.sample, "error": f.error.replace("\n", " ")} for f in summary.failed
-        ]
-        yield Section("Failed samples", table=Table(_FAILURES, failures))
+    yield from failure_section(summary.failed)
     if summary.transdata:
         yield from conversion_sections(summary.transdata)
     if entries:

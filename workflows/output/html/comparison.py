@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tensortap.pipeline.store.strict_json import fields_of
 from tensortap.workflows.compare.result import Comparison
 from tensortap.workflows.output.html.accuracy import error_section
+from tensortap.workflows.output.html.failures import failure_section, with_failures
 from tensortap.workflows.output.html.histograms import Histogram
 from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import Track
@@ -39,6 +40,7 @@ def comparison_page(comparison: Comparison) -> Page:
         )
     else:
         verdict = Headline("good", f"{short_name(other)} matches {short_name(reference)}.")
+    verdict = with_failures(verdict, result.failed)
     key_numbers = {
         "Tensors compared": whole(len(entries)),
         "Differ": whole(sum(not entry["ok"] for entry in entries)),
@@ -73,9 +75,10 @@ def _sections(comparison: Comparison, entries: Sequence[Entry]) -> Iterator[Sect
             if tensor.values
         ]
         yield Section("The first tensor that differs", cards=[card], histograms=histograms)
+    yield from failure_section(comparison._summary.failed)
     track = Track(entries, {1: measurements.index(first)} if first else {})
     yield from error_section(track, limits.min_snr_db, "Against the reference. Higher is better.")
     if ranking := [*map(fields_of, comparison._summary.ranking)]:
-        caption = "Own SNR counts only the noise that the layer adds to its inputs'."
+        caption = "Own SNR counts only the noise that the layer itself adds."
         yield Section("Layers that add most error", caption, table=Table(_RANKING, ranking))
     yield Section("Tensors", table=Table(_FIELDS, entries))

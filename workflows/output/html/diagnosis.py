@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from tensortap.pipeline.analysis.diagnosis.summary import DiagnosisSummary
 from tensortap.pipeline.analysis.verdict.records import OutputVerdict
 from tensortap.pipeline.store.strict_json import fields_of
-from tensortap.workflows.output.html.accuracy import error_section, range_section
+from tensortap.workflows.output.html.accuracy import error_section, own_reference, range_section
+from tensortap.workflows.output.html.failures import failure_section, with_failures
 from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import Track
 from tensortap.workflows.output.html.table import (
@@ -32,7 +33,7 @@ from tensortap.workflows.output.text.diagnosis import (
     setup_of,
     shares_sentences,
 )
-from tensortap.workflows.output.text.verdict import output_state, worst_snr
+from tensortap.workflows.output.text.verdict import output_state, worst_first, worst_snr
 from tensortap.workflows.profile.overview import Headline, Tone, format_of
 from tensortap.workflows.text import counted, decibels, short_name, whole
 
@@ -53,15 +54,15 @@ def diagnosis_page(summary: DiagnosisSummary) -> Page:
         key_numbers["Once fixed"] = _worst(summary.outputs_after)
         key_numbers["Layers to keep in float32"] = whole(len(summary.keep_fp32))
     key_numbers["Tensors"] = whole(len(summary.tensors))
-    setup, notes = (
-        f"{summary.model} in {setup_of(summary)}",
-        [samples_sentence(summary)] * bool(summary.dataset),
-    )
+    setup = f"{summary.model} in {setup_of(summary)}"
+    worst = worst_first(summary.outputs)[0]
+    notes = [samples_sentence(summary)] * bool(summary.dataset)
+    notes.append(f"Output {worst.name}: {output_state(worst)}")
     sections = list(_sections(summary))
     return Page(
         "Diagnosis",
         setup,
-        _headline(summary),
+        with_failures(_headline(summary), summary.failed),
         key_numbers,
         sections,
         notes,
@@ -92,11 +93,12 @@ def _headline(summary: DiagnosisSummary) -> Headline:
         tone: Tone = "warn" if summary.warnings else "good"
         return Headline(tone, f"{model} is ok in {precision}: on these inputs, {limit}.")
     degraded = f"{model} is degraded in {precision}"
+    if kinds := " and ".join(dict.fromkeys(map(kind_of, summary.causes))):
+        degraded += f" by {kinds}"
     if not summary.is_fixable:
         return Headline("bad", f"{degraded}, and no layers kept in float32 fix it.")
-    kinds = " and ".join(dict.fromkeys(map(kind_of, summary.causes)))
     kept = counted(len(summary.keep_fp32), "layer")
-    return Headline("bad", f"{degraded} by {kinds}, and keeping {kept} in float32 fixes it.")
+    return Headline("bad", f"{degraded}, and keeping {kept} in float32 fixes it.")
 
 
 def _sections(summary: DiagnosisSummary) -> Iterator[Section]:
@@ -106,7 +108,10 @@ def _sections(summary: DiagnosisSummary) -> Iterator[Section]:
     track = Track(entries, {n: steps[c.layer] for n, c in faults if c.layer in steps})
     if summary.causes:
         yield Section("Causes and fix", cards=list(_cards(summary)))
-    yield from error_section(track, summary.min_snr_db, _ERROR_CAPTION.format(precision))
+    yield from failure_section(summary.failed)
+    caption = _ERROR_CAPTION.format(precision) + own_reference(summary.reference)
+    caption += " Over the few samples that were searched." * bool(summary.dataset)
+    yield from error_section(track, summary.min_snr_db, caption)
     caption = "The largest magnitude that each rounded tensor reaches in float32."
     yield from range_section(track, format_of(precision), caption)
     if hazards := list(map(fields_of, summary.hazards)):

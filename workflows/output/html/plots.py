@@ -21,6 +21,10 @@ BLUE, PALE_BLUE, AMBER, RED = "#2763b8", "#b5cbea", "#c47d0e", "#c4302b"
 _FONT = "system-ui, sans-serif"
 _LEFT_MARGIN = 76  # the same for all, so that a layer lies at the same place in each plot
 _CROWDED = 600
+_MAX_TOOLTIP_ENTRIES = 3  # a layer may have more outputs than the window has room for
+# In Bokeh's own layout, the titles would wrap along with a long name.
+_TOOLTIP = '<div style="display: grid; grid-template-columns: max-content 1fr; gap: 0 8px">{}</div>'
+_TOOLTIP_LINE = f'<span style="color: {MUTED}">{{}}</span><span data-value>@{{}}</span>'
 
 
 def new_plot(height: int, **options: Any) -> Any:
@@ -55,9 +59,9 @@ def add_tooltip(plot: Any, glyphs: Any, fields: Sequence[Field], entries: Sequen
     fields = Table(fields, entries).fields
     for field in fields:
         glyphs.data_source.data[field.key] = list(map(field.text, entries))
-    lines = [(field.title, f"@{field.key}") for field in fields]
-    hover = models.HoverTool(renderers=[glyphs], tooltips=lines, point_policy="follow_mouse")
-    hover.visible = False
+    lines = "".join(_TOOLTIP_LINE.format(field.title, field.key) for field in fields)
+    hover = models.HoverTool(renderers=[glyphs], tooltips=_TOOLTIP.format(lines))
+    hover.update(point_policy="follow_mouse", limit=_MAX_TOOLTIP_ENTRIES, visible=False)
     plot.add_tools(hover)
 
 

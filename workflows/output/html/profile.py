@@ -17,6 +17,7 @@ from tensortap.workflows.output.html.table import (
     FLAG,
     NAME,
     OP,
+    PEAK,
     SHAPE,
     STATISTICS,
     STEP,
@@ -36,15 +37,15 @@ from tensortap.workflows.profile.overview import (
 )
 from tensortap.workflows.text import counted, five_digits, size, whole
 
-_FIELDS = (STEP, NAME, OP, SHAPE, Field("Type", "dtype"), *STATISTICS, BYTES, TIME, FLAG)
+_FIELDS = (STEP, NAME, OP, SHAPE, Field("Type", "dtype"), PEAK, *STATISTICS, BYTES, TIME, FLAG)
 
 
 def profile_page(summary: Summary, store: str | None) -> Page:
     entries = profile_entries(summary)
     key_numbers = {
         "Tensors": whole(len(entries)),
-        "Flagged": whole(sum(bool(entry["flag"]) for entry in entries)),
-        "Largest finite value": five_digits(max((e["peak"] or 0 for e in entries), default=0)),
+        "Flagged tensors": whole(sum(bool(entry["flag"]) for entry in entries)),
+        "Largest finite peak": five_digits(max((e["peak"] or 0 for e in entries), default=0)),
         "Planned memory": size(summary.memory.planned_bytes),
     }
     if conversions := summary.transdata:

@@ -33,10 +33,14 @@ class Field(NamedTuple):
 
 
 class Table:
-    """Empty columns are left out. An entry with a `flag`, which is a word or two, is marked."""
+    """Empty columns are left out. An entry with a `flag`, which is a word or two, is marked.
+
+    The first column of text names the rows, so it is `pinned` in view when the table is scrolled.
+    """
 
     def __init__(self, fields: Sequence[Field], entries: Sequence[Entry]) -> None:
         self.fields = [field for field in fields if any(map(field.text, entries))]
+        self.pinned = next((field for field in self.fields if not field.number), None)
         self.entries = entries
         self.flagged = [at for at, entry in enumerate(entries) if entry.get("flag")]
 

@@ -16,7 +16,7 @@ from tensortap.workflows.output.text.columns import Column, styled_table
 from tensortap.workflows.output.text.table import open_dims, wrapped
 from tensortap.workflows.output.text.transdata import transdata_text
 from tensortap.workflows.output.text.verdict import output_state, samples_line, worst_first
-from tensortap.workflows.text import printable
+from tensortap.workflows.text import pasteable, printable
 
 _SAMPLES_SHOWN = 5
 _FAILURES_SHOWN = 10
@@ -78,7 +78,7 @@ def _add_samples(text: Text, summary: JobSummary, width: int, samples_shown: int
         text.append("Worst samples\n", "bold")
     for entry in summary.worst[:samples_shown]:
         text.append(wrapped(f"  {entry.sample}: {sample_verdict(entry)}", width) + "\n")
-        text.append(f"    {printable(entry.command)}\n", "dim")  # unbroken, to be pasted
+        text.append(f"    {pasteable(entry.command)}\n", "dim")  # unbroken, to be pasted
     if failed := summary.failed:
         text.append("Failed samples\n", "bold")
         for failure in failed[:_FAILURES_SHOWN]:

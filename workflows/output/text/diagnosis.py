@@ -19,7 +19,7 @@ from tensortap.pipeline.analysis.verdict.records import OutputVerdict
 from tensortap.pipeline.errors import listing
 from tensortap.workflows.output.text.columns import Column, lay_out
 from tensortap.workflows.output.text.verdict import output_state, samples_line, worst_first
-from tensortap.workflows.text import counted, decibels, printable
+from tensortap.workflows.text import counted, decibels, pasteable, printable
 
 T = TypeVar("T")
 
@@ -159,7 +159,7 @@ def keep_title(summary: DiagnosisSummary) -> str:
 
 def keep_flags(names: Sequence[str]) -> list[str]:
     """Lines that a shell reads as one."""
-    flags = [f"--keep-fp32 {shlex.quote(printable(name))}" for name in names]
+    flags = [f"--keep-fp32 {pasteable(shlex.quote(name))}" for name in names]
     return [f"{flag} \\" for flag in flags[:-1]] + flags[-1:]
 
 
