@@ -44,14 +44,14 @@ def run_as_process(*arguments):
 # A child inherits its parent's peak, so the command is started from a small process.
 _MEASURE = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+assert subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL).returncode == int(sys.argv[1])
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def peak_bytes(*arguments):
+def peak_bytes(*arguments, code=0):
     """The peak resident memory of a command, as a whole process."""
-    command = [sys.executable, "-c", _MEASURE, *PROGRAM, *map(str, arguments)]
+    command = [sys.executable, "-c", _MEASURE, str(code), *PROGRAM, *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return int(done.stdout) * (1 if psutil.MACOS else 1024)

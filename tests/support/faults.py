@@ -56,3 +56,10 @@ def planted(seed, *faults, depth=12, width=32):
 
 def emulated(path, feeds, name="y", **options):
     return Profiler(path, **options).run(feeds).tensor(name)
+
+
+def index_that_overflows():
+    """In fp16 it cannot be run to its end, once a value of `x` passes 1."""
+    nodes, weights, _ = overflow("x", "same")
+    nodes += [named("Cast", "same", "index", to=7), named("Gather", "table index", "y")]
+    return build(nodes, {"x": [2]}, weights | {"table": normal(20)})

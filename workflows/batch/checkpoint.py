@@ -39,7 +39,7 @@ class Checkpoint:
             size = math.ceil(math.sqrt(len(job.dataset)) / 3)
         keys = [key for key, _ in job.shards(size)]
         token, settings = fingerprint(keys), job.settings
-        profile = {"command": settings.profile_arguments(), "images": settings.images.flags()}
+        profile = {"command": job.arguments, "images": settings.images.flags()}
         content = {"setup": job.setup, "shard_size": size, "token": token}
         if mark.get("token") == token and "summary" in mark:
             content["summary"] = mark["summary"]
@@ -89,11 +89,12 @@ def shard_keys(store: str) -> list[str]:
     return sorted(name for name in names_in(f"{store}/{SHARDS}") if name[:1].isdecimal())
 
 
-def read_shard(store: str, key: str) -> BatchStatistics | None:
-    """None where the record is missing or damaged."""
+def read_shard(store: str, key: str, judged: bool = False) -> BatchStatistics | None:
+    """None where the record is missing or damaged, or predates the judge and must be `judged`."""
+    needed = _RECORD_KEYS | {"judgement"} if judged else _RECORD_KEYS
     try:
         record = read_attributes(f"{store}/{SHARDS}/{key}")
-        return BatchStatistics.restored(record) if record.keys() >= _RECORD_KEYS else None
+        return BatchStatistics.restored(record) if record.keys() >= needed else None
     except ValueError:
         return None
 

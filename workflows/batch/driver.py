@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -16,6 +17,8 @@ from tensortap.workflows.batch.checkpoint import Checkpoint, read_shard, shard_k
 from tensortap.workflows.batch.job import Job, Method
 from tensortap.workflows.batch.summary import summarise
 from tensortap.workflows.inputs.datasets import Sample
+
+_log = logging.getLogger(__name__)
 
 Watcher = Callable[[Progress], None]
 
@@ -86,8 +89,7 @@ def _run_shard(
     method: Method, checkpoint: Checkpoint, root: str, key: str, samples: list[Sample]
 ) -> _Shard:
     """A shard is computed whole or found whole, so a task that runs twice counts nothing twice."""
-    stored = read_shard(checkpoint.store, key)
-    if stored and (not method.judge or stored.judgement.samples == stored.samples):
+    if stored := read_shard(checkpoint.store, key, judged=method.judge is not None):
         return _Shard(key, stored, fresh=False)
     statistics = BatchStatistics()
     for sampled in method.statistics(samples):
@@ -131,5 +133,7 @@ def _merge(job: Job, checkpoint: Checkpoint, results: Iterator[_Shard], meter: _
         if shard.fresh or shard.key not in meter.stored:
             computed += shard.statistics.samples
         meter.count(shard, total)
+    for warning in total.judgement.warnings():
+        _log.warning(warning)
     checkpoint.finish(summarise(checkpoint.mark(), total, job.transdata(total)))
     return computed

@@ -3,7 +3,7 @@
 import importlib.metadata
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,12 +18,14 @@ from tensortap.pipeline.engine.execution import execute
 from tensortap.pipeline.engine.executors import Threads
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.ir.fingerprint import fingerprint
-from tensortap.pipeline.runtime.records import StatisticsTap, Tap
+from tensortap.pipeline.runtime.records import Records, StatisticsTap, Tap
 from tensortap.pipeline.store.locations import located
-from tensortap.workflows.batch.settings import Settings
+from tensortap.pipeline.targets.target import HOST
+from tensortap.workflows.batch.settings import Settings, anchored
 from tensortap.workflows.inputs.datasets import Dataset, Sample
 from tensortap.workflows.inputs.model import Model
 from tensortap.workflows.inputs.sampling import Sampler
+from tensortap.workflows.options.groups import Judging, Preprocessing, RunOptions
 
 _log = logging.getLogger(__name__)
 _IMAGE_KEYS = ("size", "scale", "mean", "std", "channel_order")  # in every stored setup
@@ -45,7 +47,16 @@ class Method:
         (plan, feeds, reference), judgement = case, None
         precisions = [EXACT, self.sampler.numerics] if self.judge else [self.sampler.numerics]
         tap: Tap[SampleRecord] = SampleRecord.tap if self.judge else _IN_FP32
-        run = execute(plan, feeds, precisions, dict.fromkeys(plan.slots, tap), Threads(1))
+        try:
+            run = execute(plan, feeds, precisions, dict.fromkeys(plan.slots, tap), Threads(1))
+        except UserError:
+            if not self.judge:
+                raise
+            # If the reference can run the sample, it is the precision that stops the model.
+            judgement = case.judged(self.judge, self.sampler.numerics, Threads(1))
+            if judgement.ok:
+                raise
+            return BatchStatistics.of(sample.name, sample.location, plan, Records(), judgement)
         if self.judge:
             exact, known = reference or Reference(run.outputs[0], origins(plan))
             judgement = self.judge.sample(exact, run.outputs[-1], known)
@@ -111,6 +122,28 @@ class Job:
             "reference": self.settings.reference,
             "total": len(self.dataset),
         }
+
+    @property
+    def arguments(self) -> list[str]:
+        """The command that runs a sample as this job does, from any folder.
+
+        It lacks the flags for images, which any other sample would refuse.
+        """
+        settings, sampler = self.settings, self.method.sampler
+        judging = replace(
+            settings.only(Judging), reference=settings.reference and anchored(settings.reference)
+        )
+        plugins = tuple(map(anchored, settings.plugins))
+        options = replace(settings.only(RunOptions), plugins=plugins, **vars(Preprocessing()))
+        command = "diagnose" if judging.changed() else "profile"
+        # Left to itself, diagnose rounds a float model, and a target a converted one's profile.
+        if sampler.model().declared_precision:
+            is_implied = command == "diagnose" or settings.target == HOST.name
+        else:
+            is_implied = command == "profile"
+        if not is_implied:
+            options = replace(options, precision=sampler.numerics.precision)
+        return ["tensortap", command, anchored(settings.model), *options.flags(), *judging.flags()]
 
     def transdata(self, statistics: BatchStatistics) -> TransDataSummary | None:
         """Of the typical sample's conversions, with the mean of all samples' times."""

@@ -1,13 +1,12 @@
 """A job's settings, checked the same way whether flags, Python or a jobs file gave them."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from tensortap.pipeline.errors import UserError
 from tensortap.workflows.options import checks
 from tensortap.workflows.options.declaration import option
-from tensortap.workflows.options.groups import JobOptions, Preprocessing, RunOptions
+from tensortap.workflows.options.groups import JobOptions, Preprocessing
 
 
 class Settings(JobOptions):
@@ -21,15 +20,6 @@ class Settings(JobOptions):
     @property
     def images(self) -> Preprocessing:
         return self.only(Preprocessing)
-
-    def profile_arguments(self) -> list[str]:
-        """The `tensortap profile` command that runs a sample as this job does, from any folder.
-
-        It lacks the flags for images, which any other sample would refuse.
-        """
-        plugins = tuple(map(anchored, self.plugins))
-        options = replace(self.only(RunOptions), plugins=plugins, **vars(Preprocessing()))
-        return ["tensortap", "profile", anchored(self.model), *options.flags()]
 
 
 def anchored(name: str, folder: Path = Path()) -> str:

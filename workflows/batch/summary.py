@@ -12,7 +12,13 @@ from tensortap.pipeline.analysis.profile.batch_statistics import (
     TensorStatistics,
 )
 from tensortap.pipeline.analysis.transdata.summary import TransDataSummary
-from tensortap.pipeline.analysis.verdict.records import Failure, Judgement, OutputVerdict
+from tensortap.pipeline.analysis.verdict.records import (
+    FAILED,
+    FAINT,
+    Failure,
+    Judgement,
+    OutputVerdict,
+)
 from tensortap.pipeline.store.reader import FORMAT_VERSION
 from tensortap.pipeline.store.strict_json import Number
 from tensortap.workflows.inputs.preprocessing import is_image
@@ -55,6 +61,7 @@ class WorstSample:
     output_snr_db: float | None
     command: str
     degraded: bool | None = None
+    next_to_zero: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +92,10 @@ class JobSummary:
     degraded_samples: int | None = None
     outputs: Sequence[OutputVerdict] = ()
     non_finite_outputs: Sequence[str] = ()
+
+    @property
+    def nan_outputs(self) -> list[str]:
+        return [row.name for row in self.tensors if row.nan and row.name in self.non_finite_outputs]
 
 
 @dataclass(frozen=True)
@@ -166,9 +177,12 @@ def summarise_jobs(jobs: Sequence[NamedJob]) -> JobsSummary:
 
 
 def has_bad_sample(summary: JobSummary | JobsSummary) -> bool:
-    """A degraded one or, where nothing is judged, one with NaN or infinity in an output."""
+    """A degraded one, or one with NaN in an output. Where nothing is judged, infinity too."""
     jobs = summary.jobs if isinstance(summary, JobsSummary) else [summary]
-    return any(job.degraded_samples if job.verdict else job.non_finite_outputs for job in jobs)
+    return any(
+        job.degraded_samples or job.nan_outputs if job.verdict else job.non_finite_outputs
+        for job in jobs
+    )
 
 
 def _row(name: str, tensor: TensorStatistics) -> BatchRow:
@@ -206,6 +220,6 @@ def _worst(
 ) -> WorstSample:
     images = profile["images"] if is_image(score.location) else ()
     command = shlex.join([*profile["command"], *images, "--sample", score.location])
-    degraded = score.degraded and (score.order == 0 or judged.degraded_samples > judged.failed)
+    degraded = score.degraded and (score.order == FAILED or judged.degraded_samples > judged.failed)
     found = score.first_non_finite, score.headroom, score.tightest, score.snr_db if low else None
-    return WorstSample(score.sample, *found, command, degraded)
+    return WorstSample(score.sample, *found, command, degraded, score.order == FAINT)

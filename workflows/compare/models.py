@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from tensortap.pipeline.analysis.verdict.cases import Case
-from tensortap.pipeline.analysis.verdict.side_by_side import differences
+from tensortap.pipeline.analysis.verdict.side_by_side import Difference, differences
+from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.ir.conversion import dequantized
 from tensortap.pipeline.ir.flow import scopes
 from tensortap.pipeline.planner.plan import Plan
 from tensortap.workflows.compare.limits import limits_of
-from tensortap.workflows.compare.matching import match
+from tensortap.workflows.compare.matching import Pair, match
 from tensortap.workflows.compare.measuring import Measurement, measured, with_verdict
 from tensortap.workflows.compare.result import AddedError, Comparison, summarise
 from tensortap.workflows.compare.verdict import locate
@@ -49,7 +50,18 @@ def compare_models(reference: str, other: str, keywords: dict[str, Any]) -> Comp
         sides = _side(reference, ours.plan), _side(other, theirs.plan)
         pairs = match(*sides, near=0)
         names = {pair.other.name: pair.reference.name for pair in pairs}
-        found = differences(ours, theirs, names, numerics, executor)
+        try:
+            found = differences(ours, theirs, names, numerics, executor)
+        except UserError as error:
+            if outcome.judgement.ok:
+                raise
+            reason = str(error).partition("\n")[0]
+            _log.warning(f"{other} stops, so no tensor inside it is compared. {reason}")
+            found = {}
+    pairs = [pair for pair in pairs if pair.other.name in found]
+    for pair in _unpaired_outputs(pairs, sides, theirs.plan):
+        pairs.append(pair)
+        found[pair.other.name] = Difference(outcome.judgement.counted[pair.other.name].deviation)
     outputs = outcome.judgement.outputs(model.graph.outputs)
     by_name = {output.name: output for output in outputs}
     rows = [
@@ -91,6 +103,19 @@ def _side(label: str, plan: Plan) -> Side:
         if name in layer.written and layer not in inner
     )
     return Side(label, tuple(entries), model=label)
+
+
+def _unpaired_outputs(pairs: Sequence[Pair], sides: Sequence[Side], plan: Plan) -> list[Pair]:
+    """The judge has seen every output, even a weight or an input that no layer writes."""
+    paired = {pair.other.name for pair in pairs}
+
+    def entry(side: Side, name: str) -> Entry:
+        shape, dtype = plan.facts.shapes.get(name, ()), plan.facts.dtypes[name].name
+        written = (entry for entry in side.entries if entry.name == name)
+        return next(written, Entry(name, name, shape, dtype, output=True))
+
+    names = (name for name in dict.fromkeys(plan.graph.outputs) if name not in paired)
+    return [Pair(entry(sides[0], name), entry(sides[1], name), "name") for name in names]
 
 
 def _added_errors(plan: Plan, rows: Sequence[Measurement]) -> Iterator[AddedError]:

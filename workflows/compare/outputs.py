@@ -9,6 +9,7 @@ import numpy as np
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.verdict.judge import Judge
+from tensortap.pipeline.analysis.verdict.metrics import BOXES
 from tensortap.pipeline.analysis.verdict.origins import UNKNOWN
 from tensortap.pipeline.analysis.verdict.records import OutputVerdict
 from tensortap.pipeline.errors import UserError
@@ -32,13 +33,19 @@ def judge_outputs(
     judge = replace(Judge.of(metrics.metrics, limits.min_snr_db, names), floor=limits.floor)
     verdicts = {}
     for found, name in zip(outputs, names, strict=True):
-        has_metric = any(criterion.output in (None, name) for criterion in judge.criteria)
-        limit = _MAX_VALUES if has_metric or is_output(found) else _MAX_IF_UNKNOWN
-        if sides := _arrays(found, limit):
-            verdicts[found.pair] = judge.output(name, *sides, UNKNOWN).verdict(name)
-        elif has_metric:
+        chosen = {c.metric.name for c in judge.criteria if c.output in (None, name)}
+        limit = _MAX_VALUES if chosen or is_output(found) else _MAX_IF_UNKNOWN
+        # Rows of boxes are no batch, of which the other side might hold one sample.
+        are_rows = BOXES in chosen and all(len(entry.shape) == 2 for entry in found.pair[:2])
+        sides = None if are_rows else _arrays(found, limit)
+        if sides := sides or (_in_own_shapes(found) if chosen else None):
+            record = judge.output(name, *sides, UNKNOWN)
+            verdicts[found.pair] = record.verdict(name)
+            for warning in record.warnings(name):
+                _log.warning(warning)
+        elif chosen:
             raise UserError(
-                f"--metric needs the values of {name!r} on both sides, in one shape, and at most "
+                f"--metric needs the values of {name!r} on both sides, and at most "
                 f"{_MAX_VALUES:,} of them. Dump it, or name another output, as in OUTPUT=top1."
             )
         elif found.basis == "values" and is_output(found):
@@ -55,6 +62,14 @@ def _arrays(found: Measurement, limit: int) -> tuple[Array, Array] | None:
     if math.prod(shape) > limit:
         return None
     return _whole(ours).reshape(shape), _whole(theirs).reshape(shape)
+
+
+def _in_own_shapes(found: Measurement) -> tuple[Array, Array] | None:
+    """As of a detector that finds more boxes on one side."""
+    ours, theirs = sides = found.pair.reference, found.pair.other
+    if not all(entry.values and math.prod(entry.shape) <= _MAX_VALUES for entry in sides):
+        return None
+    return _whole(ours).reshape(ours.shape), _whole(theirs).reshape(theirs.shape)
 
 
 def _whole(entry: Entry) -> Array:

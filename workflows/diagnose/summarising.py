@@ -100,7 +100,9 @@ def _warnings(model: Model, found: Found) -> Iterator[str]:
                 )
     if profile.failure:
         yield f"In low precision the model stops. {profile.failure}"
-    if found.keep_list.found is None and model.reference:
+    if exact and any(x.size and (x != x).all() for x in exact.outputs.values()):
+        yield "No kept layers can help an output that is all NaN in float32."
+    elif found.keep_list.found is None and model.reference:
         yield (
             "Even in float32 the model differs from its reference, so the conversion did the "
             f"damage. Diagnose {model.reference.name} with --fix, or compare the two."

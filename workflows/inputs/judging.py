@@ -111,7 +111,7 @@ class Samples:
 
     def warnings(self, outcome: Outcome) -> list[str]:
         """What a verdict does not cover."""
-        found = []
+        found = [*outcome.judgement.warnings()]
         if self.filled:
             found.append(
                 f"Filled inputs ({listing(self.filled)}) can hide a fault, or cause one that real "

@@ -10,6 +10,8 @@ from tensortap.ops.tensors import Array
 _MIN_OVERLAP = 0.5
 _SLACK = 0.8  # a detection just over the threshold is not lost by falling just under it
 _ROUNDING = 0.01  # by which a score may pass 1
+# Beside an objectness, even the background has a likely class. The objectness is far lower there.
+_LIKELY_CLASS, _OBJECTNESS_GAP = 0.05, 100
 
 
 class Detections(NamedTuple):
@@ -53,18 +55,27 @@ def _reader(reference: Array, other: Array) -> Callable[[Array], Detections]:
         fields = np.moveaxis(known, axis, 0)
         if len(fields) > 4 and _are_scores(fields[4:]):
             has_corners = bool((fields[2:4] >= fields[:2]).all())
-            return lambda x: _candidates(np.moveaxis(x, axis - 1, 1), has_corners)
+            layout = has_corners, _has_objectness(fields[4:])
+            return lambda x: _candidates(np.moveaxis(x, axis - 1, 1), *layout)
     raise ValueError(
         "it is neither rows of (x1, y1, x2, y2, score, class) or (class, score, x1, y1, x2, y2), "
         "nor four coordinates followed by scores from 0 to 1"
     )
 
 
-def _candidates(rows: Array, has_corners: bool) -> Detections:
+def _has_objectness(scores: Array) -> bool:
+    if len(scores) < 2 or not scores.size:
+        return False
+    usual = np.median(scores[1:].max(axis=0))
+    return bool(usual > max(_LIKELY_CLASS, _OBJECTNESS_GAP * np.median(scores[0])))
+
+
+def _candidates(rows: Array, has_corners: bool, has_objectness: bool) -> Detections:
     """A head before its suppression: each candidate's best class."""
     centres, halves = rows[:, :2], rows[:, 2:4] / 2
     boxes = rows[:, :4] if has_corners else np.hstack([centres - halves, centres + halves])
-    return Detections(boxes, rows[:, 4:].max(axis=1), rows[:, 4:].argmax(axis=1))
+    scores = rows[:, 4:5] * rows[:, 5:] if has_objectness else rows[:, 4:]
+    return Detections(boxes, scores.max(axis=1), scores.argmax(axis=1))
 
 
 def _are_scores(values: Array) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,10 +15,11 @@ from tensortap.pipeline.analysis.verdict.metrics import (
     SNR,
     Criterion,
     are_probabilities,
+    for_labels,
     parse_criterion,
     top1,
 )
-from tensortap.pipeline.analysis.verdict.origins import UNKNOWN, Origin, is_index_type
+from tensortap.pipeline.analysis.verdict.origins import UNKNOWN, Kind, Origin, is_index_type
 from tensortap.pipeline.analysis.verdict.parts import Part, parts_of
 from tensortap.pipeline.analysis.verdict.records import (
     NEXT_TO_ZERO,
@@ -68,10 +69,14 @@ class Judge:
         """`other` is None where the model could not be run to its end."""
         records, faint = dict[str, OutputRecord](), dict[str, OutputRecord]()
         for name, exact in reference.items():
-            record = self.output(
-                name, exact, None if other is None else other[name], origins.get(name, UNKNOWN)
+            origin = origins.get(name, UNKNOWN)
+            record = self.output(name, exact, None if other is None else other[name], origin)
+            if record.ok and exact.size and (exact != exact).all():
+                record = self.output(name, exact, None, UNKNOWN)
+                record = replace(record, explanation=f"{name} is all NaN, in the reference too")
+            is_faint = exact.dtype.kind == "f" and all(
+                _is_next_to_zero(source.kind, record.deviation) for source in origin.sources
             )
-            is_faint = exact.dtype.kind == "f" and _is_under(NEXT_TO_ZERO, record.deviation)
             (faint if is_faint else records)[name] = record
         failed, if_faint = (any(not r.ok for r in kind.values()) for kind in (records, faint))
         return Judgement(1, int(failed), int(if_faint and not failed), records, faint)
@@ -83,8 +88,10 @@ class Judge:
         is_index = kinds == {"indices"} or (origin is UNKNOWN and is_index_type(reference.dtype))
         criteria = self._criteria(name, is_index)
         if other is None or other.shape != reference.shape:
-            scores = tuple(self._score(name, c, reference, other, []) for c in criteria)
             words = "cannot be computed" if other is None else _other_shape(reference, other)
+            if other is not None and np.isfinite(reference).all() and not np.isfinite(other).all():
+                other, words = None, f"{words}, and has NaN or infinity"
+            scores = tuple(self._score(name, c, reference, other, []) for c in criteria)
             return OutputRecord(INCOMPARABLE, scores, -math.inf, explanation=f"{name} {words}")
         found = [_Measured.of(part, is_index) for part in parts_of(reference, other, origin)]
         deviation = found[0].deviation if len(found) == 1 else Deviation.of(reference, other)
@@ -105,7 +112,7 @@ class Judge:
     def _criteria(self, name: str, is_index: bool) -> list[Criterion]:
         """Label 100 for label 101 would be 40 dB, so indices are judged by the share unchanged."""
         if chosen := [criterion for criterion in self.criteria if criterion.output in (None, name)]:
-            return chosen
+            return [x._replace(metric=for_labels(x.metric)) for x in chosen] if is_index else chosen
         share = 1 - 10 ** (-max(self.min_snr, 0) / 10)
         return [
             Criterion(name, METRICS[EXACT], share)
@@ -168,8 +175,7 @@ class _Measured(NamedTuple):
 
     @property
     def is_next_to_zero(self) -> bool:
-        bound = _UNLIKELY if self.part.kind == "probabilities" else NEXT_TO_ZERO
-        return _is_under(bound, self.deviation)
+        return _is_next_to_zero(self.part.kind, self.deviation)
 
     def verdict(self, is_judged: bool) -> PartVerdict:
         part = self.part
@@ -197,7 +203,8 @@ class _Measured(NamedTuple):
         return f"{subject} {be} at {self.snr_db:.1f} dB"
 
 
-def _is_under(bound: float, deviation: Deviation) -> bool:
+def _is_next_to_zero(kind: Kind, deviation: Deviation) -> bool:
+    bound = _UNLIKELY if kind == "probabilities" else NEXT_TO_ZERO
     return deviation.peak < bound and deviation.max_abs_error < bound
 
 

@@ -16,7 +16,7 @@ Function = TypeVar("Function", bound=Callable[[Array, Array], float])
 # Of the reference, the other side and a parameter: a total, and the count that it is over.
 Measure = Callable[[Array, Array, float], tuple[float, float]]
 
-SNR, COSINE, EXACT = "snr", "cosine", "exact"
+SNR, COSINE, BOXES, EXACT = "snr", "cosine", "boxes", "exact"
 
 
 class Metric(NamedTuple):
@@ -53,18 +53,21 @@ def _iou(reference: Array, other: Array, threshold: float) -> tuple[float, float
 
 
 def _ctc(reference: Array, other: Array, blank: float) -> tuple[float, float]:
-    def decoded(x: Array) -> list[list[int]]:
-        steps = np.atleast_1d(_decisions(x))
-        skipped = blank % x.shape[-1] if x.dtype.kind == "f" else blank
+    return _ctc_of_labels(_decisions(reference), _decisions(other), blank % reference.shape[-1])
+
+
+def _ctc_of_labels(reference: Array, other: Array, blank: float) -> tuple[float, float]:
+    def decoded(labels: Array) -> list[list[int]]:
+        steps = np.atleast_1d(labels).astype(np.int64)
         rows = steps.reshape(math.prod(steps.shape[:-1]), steps.shape[-1])
-        return [row[(np.diff(row, prepend=-1) != 0) & (row != skipped)].tolist() for row in rows]
+        return [row[(np.diff(row, prepend=-1) != 0) & (row != blank)].tolist() for row in rows]
 
     same = [ours == theirs for ours, theirs in zip(decoded(reference), decoded(other), strict=True)]
     return sum(same), len(same)
 
 
 def _kl(reference: Array, other: Array, _: float) -> tuple[float, float]:
-    ours, theirs = (np.asarray(x, np.float64) for x in np.atleast_1d(reference, other))
+    ours, theirs = (np.asarray(x, np.float64) for x in (_with_classes(reference), other))
     if are_probabilities(ours):
         # What a half type flushes to zero is no certainty.
         ours, theirs = (np.log(np.maximum(x, 1e-8)) for x in (ours, theirs))
@@ -74,12 +77,19 @@ def _kl(reference: Array, other: Array, _: float) -> tuple[float, float]:
 
 
 def _decisions(x: Array) -> Array:
-    """Labels are decisions already."""
-    if x.dtype.kind in "iub" and x.itemsize >= 4:
-        return x
+    return np.asarray(_with_classes(x).argmax(axis=-1))
+
+
+def _with_classes(x: Array) -> Array:
     if not x.ndim or x.shape[-1] < 2:
         raise ValueError("its last axis has no classes to choose among")
-    return np.asarray(x.argmax(axis=-1))
+    return x
+
+
+def for_labels(metric: Metric) -> Metric:
+    """Labels are decisions already, in whatever type they are held."""
+    of_labels: dict[str, Measure] = {"top1": _exact, "ctc": _ctc_of_labels}
+    return metric._replace(measure=of_labels.get(metric.name, metric.measure))
 
 
 def are_probabilities(x: Array) -> bool:
@@ -96,7 +106,7 @@ METRICS = {
         Metric("iou", 0.95, _iou, parameter=0.5),
         Metric("ctc", 0.99, _ctc, parameter=0),
         Metric("kl", 0.01, _kl, higher_is_better=False),
-        Metric("boxes", 0.95, matched, parameter=0.25, any_shape=True),
+        Metric(BOXES, 0.95, matched, parameter=0.25, any_shape=True),
         Metric(EXACT, 1.0, _exact),
     )
 }

@@ -65,7 +65,7 @@ def _origin(plan: Plan, writers: dict[str, tuple[int, Node]], output: str) -> Or
         elif at not in passed:
             passed[at] = node
             waiting += reversed(carried)
-    sources = tuple(Source(name, _kind(plan, name, writers.get(name))) for name in ends)
+    sources = tuple(Source(name, _kind(plan, name, writers.get(name), output)) for name in ends)
     if len(sources) == 1 or len(sources) > _MAX_SOURCES:
         kinds = {source.kind for source in sources}
         return Origin((Source(None, kinds.pop() if len(kinds) == 1 else "values"),))
@@ -92,7 +92,9 @@ def _carried(plan: Plan, node: Node) -> Iterator[str]:
         yield from data
 
 
-def _kind(plan: Plan, name: str, writer: tuple[int, Node] | None) -> Kind:
-    dtype, op = plan.facts.dtypes[name], writer[1].op if writer else ""
-    is_index = is_index_type(dtype) and not op.endswith("Integer")  # which gives sums of products
+def _kind(plan: Plan, name: str, writer: tuple[int, Node] | None, output: str) -> Kind:
+    """Labels may be cast to floats on their way to the output, or computed as floats."""
+    op = writer[1].op if writer else ""
+    is_index = any(is_index_type(plan.facts.dtypes[x]) for x in (name, output))
+    is_index &= not op.endswith("Integer")  # which gives sums of products
     return "indices" if is_index else _KINDS.get(op, "values")

@@ -14,6 +14,8 @@ from tensortap.pipeline.analysis.verdict.origins import Kind, Origin
 # A part that is this much smaller than the rest could be lost whole at 20 dB.
 _SCALE_GAP = 10.0
 _MIN_VALUES = 4  # of a channel, for its peak to tell its scale
+# Few channels may be the fields of a detection, whose scores lie beside coordinates in pixels.
+_MAX_FIELDS, _MIN_PIXELS = 16, 100.0
 _MAX_RUNS = 16  # more are interleaved, and are judged together
 
 
@@ -60,7 +62,8 @@ def _joined(reference: Array, other: Array, labels: Array, origin: Origin) -> It
 def _by_scale(part: Part, offsets: dict[int, int]) -> Iterator[Part]:
     """Along the axis on which the scales differ most."""
     x = part.reference
-    axes = [at for at, length in enumerate(x.shape) if 1 < length <= x.size // _MIN_VALUES]
+    longest = max(_MAX_FIELDS, x.size // _MIN_VALUES) if x.size else 0
+    axes = [at for at, length in enumerate(x.shape) if 1 < length <= longest]
     if part.kind in ("indices", "probabilities") or not axes:
         yield part
         return
@@ -95,7 +98,11 @@ def _groups(x: Array, axis: int) -> tuple[float, Array, Array]:
     scales = np.where(in_unit, high[in_unit].max(initial=0), np.maximum(-low, high))
     scales = np.where(scales > 0, scales, scales[scales > 0].min(initial=math.inf))  # zeros fit any
     levels = np.unique(scales)
-    gaps = np.diff(np.log(levels))
+    gaps = np.diff(np.log(levels)) * (x.size >= _MIN_VALUES * len(scales))
+    if len(scales) <= _MAX_FIELDS and high[in_unit].any() and levels[-1] >= _MIN_PIXELS:
+        # Neither a column of classes in between nor the want of rows hides the scores.
+        above = np.searchsorted(levels, high[in_unit].max())
+        gaps[above] = math.log(levels[-1]) - math.log(levels[above])
     borders = levels[1:][gaps >= math.log(_SCALE_GAP)]
     return gaps.max(initial=0), np.searchsorted(borders, scales, "right"), in_unit
 

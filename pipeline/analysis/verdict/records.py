@@ -1,12 +1,14 @@
 """What the judge notes of the outputs of any number of samples, and the verdict that follows."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from tensortap.pipeline.stats.deviation import Deviation
 
 NEXT_TO_ZERO = 1e-3
+FAILED, PASSED, FAINT = range(3)  # the order in which samples rank
 
 
 @dataclass(frozen=True, slots=True)
@@ -118,6 +120,14 @@ class OutputRecord:
             top1=self.top1 and following.top1 and self.top1.merge(following.top1),
         )
 
+    def warnings(self, name: str) -> Iterator[str]:
+        for score in self.scores:
+            if not score.count:
+                yield (
+                    f"{score.metric} finds nothing in {name!r} on either side, so it passes "
+                    "whatever the values. Give inputs on which the model finds something."
+                )
+
     def verdict(self, name: str) -> OutputVerdict:
         metrics = tuple(MetricVerdict(s.metric, s.value, s.limit, s.ok) for s in self.scores)
         found, deciding = self.deviation, min(metrics, key=lambda metric: metric.ok)
@@ -180,8 +190,12 @@ class Judgement:
     def rank(self) -> tuple[int, float]:
         """Of one sample, the worst first. A faint output decides only where there is no other."""
         records = (self.records or self.faint).values()
-        order = 0 if self.failed else 1 if self.records else 2
+        order = FAILED if self.failed else PASSED if self.records else FAINT
         return order, min((record.snr_db for record in records), default=math.inf)
+
+    def warnings(self) -> Iterator[str]:
+        for name, record in self.counted.items():
+            yield from record.warnings(name)
 
     def outputs(self, names: tuple[str, ...]) -> tuple[OutputVerdict, ...]:
         counted = self.counted

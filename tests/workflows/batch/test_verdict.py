@@ -1,10 +1,14 @@
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 
 from tensortap import batch
-from tests.support.faults import named, overflow, scalars
+from tensortap.pipeline.store.reader import SHARDS
+from tensortap.workflows.batch.checkpoint import shard_keys
+from tests.support.faults import index_that_overflows, named, overflow, scalars
 from tests.support.heads import FEEDS, head, head_in_int8
 from tests.support.models import build, normal, saved
 
@@ -62,3 +66,60 @@ def test_a_converted_model_is_judged_against_its_reference(in_a_file, cli, tmp_p
     arguments = ["jobs.toml"] if in_a_file else ["b.onnx", samples, "--reference", "a.onnx"]
     found = cli("batch", *arguments, "-o", "run", "--json").json
     assert (found["verdict"], found["degraded_samples"]) == ("degraded", 2)
+
+
+def test_strict_fails_an_output_whose_nan_float32_shares(cli, tmp_path):
+    model = saved(build([named("Sqrt", "x", "y")], {"x": [2]}), tmp_path)
+    result = cli("batch", model, dataset([1, -1]), "-o", "run", "--strict", "--precision", "fp16")
+    assert (result.code, "do not suffer" in result.out) == (1, False)
+
+
+def test_a_sample_that_only_float32_can_run_is_degraded(cli, tmp_path):
+    model, samples = saved(index_that_overflows(), tmp_path), dataset([1, 0], [9, 0])
+    found = batch(model, samples, output="run", precision="fp16").to_dict()
+    assert (found["verdict"], found["degraded_samples"], found["failed"]) == ("degraded", 1, [])
+    assert found["worst"][0]["sample"] == "1.npy"
+
+
+def test_shards_that_predate_the_judge_are_computed_again(cli, tmp_path):
+    model, samples = saved(index_that_overflows(), tmp_path), dataset([1, 0], [9, 0])
+    batch(model, samples, output="run", precision="fp16")
+    for key in shard_keys("run"):
+        del zarr.open_group(f"run/{SHARDS}/{key}").attrs["judgement"]
+    found = batch(model, samples, output="run", precision="fp16").to_dict()
+    assert (found["computed"], found["degraded_samples"]) == (2, 1)
+
+
+def test_unlikely_probabilities_count_as_next_to_zero(cli, tmp_path):
+    nodes = [named("Sigmoid", "x", "p"), named("QuantizeLinear", "p step", "q")]
+    quantized = [*nodes, named("DequantizeLinear", "q step", "y")]
+    saved(build(quantized, {"x": [2]}, scalars(step=1 / 255)), tmp_path, "b.onnx")
+    saved(build([named("Sigmoid", "x", "y")], {"x": [2]}), tmp_path, "a.onnx")
+    out = cli("batch", "b.onnx", dataset([-6, -6], [1, 2]), "--reference", "a.onnx", "-o", "r").out
+    assert "ok: 0 of 2 samples are degraded; the worst is 1.npy." in out
+    assert "0.npy: output next to zero" in out
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "int8.onnx --reference float.onnx --target ascend310",
+        "faulty.onnx --reference float.onnx",
+        "faulty.onnx --precision fp16 --metric y=cosine:0.5 --min-snr 3",
+    ],
+)
+def test_a_samples_command_judges_it_as_the_batch_did(flags, cli, tmp_path, monkeypatch):
+    models = {"float": head(), "int8": head_in_int8(), "faulty": head(vanishing=True)}
+    for name, model in models.items():
+        saved(model, tmp_path, f"{name}.onnx")
+    found = cli("batch", *flags.split(), dataset(FEEDS["x"]), "-o", "run", "--json").json
+    monkeypatch.chdir("set")
+    alone = cli(*shlex.split(found["worst"][0]["command"])[1:], "--json").json
+    assert alone["outputs"] == found["outputs"]
+
+
+def test_a_converted_models_profile_is_not_rounded_by_its_target(cli, tmp_path):
+    model = saved(head_in_int8(), tmp_path)
+    found = batch(model, dataset(FEEDS["x"]), output="run", target="ascend310").to_dict()
+    alone = cli(*shlex.split(found["worst"][0]["command"])[1:], "--json").json
+    assert alone["precision"] == found["precision"]

@@ -8,7 +8,7 @@ import pytest
 from onnxruntime import quantization
 
 from tensortap import Profiler, compare
-from tests.support.faults import named
+from tests.support.faults import index_that_overflows, named
 from tests.support.heads import FEEDS, head, head_in_int8
 from tests.support.models import build, normal, saved
 from tests.support.oracles import runtime_tensors, session, snr_db
@@ -106,3 +106,40 @@ def test_so_do_their_dumps(quantized):
         Profiler(model).run(samples[0], output=name, dump=True)
     found = compare("a", "b").to_dict()
     assert (found["verdict"], found["precision"], found["passing"]) == ("match", "int8", [])
+
+
+def test_a_model_that_stops_in_low_precision_diverges(cli, tmp_path):
+    model = saved(index_that_overflows(), tmp_path)
+    np.savez("in.npz", x=np.float32([9, 0]))
+    result = cli("compare", model, model, "-i", "in.npz", "--precision", "fp16")
+    assert (result.code, "y cannot be computed" in result.out) == (1, True)
+    assert "out of bounds" in result.err
+
+
+def test_an_output_that_no_layer_writes_can_diverge(cli, tmp_path):
+    for name, value in (("a", 1), ("b", 2)):
+        model = build([named("Neg", "x", "y")], {"x": [2]}, {"w": np.float32([value])}, ["y", "w"])
+        saved(model, tmp_path, f"{name}.onnx")
+    result = cli("compare", "a.onnx", "b.onnx", "--html", "page.html", "--junit", "report.xml")
+    assert (result.code, result.out.startswith("diverged at w")) == (1, True)
+
+
+@pytest.mark.parametrize("as_floats", [False, True])
+def test_labels_are_labels_on_either_side_of_a_cast(as_floats, tmp_path):
+    labels = np.arange(3001, 3101).astype("f4" if as_floats else "i8")
+    for name, step in (("a", 0), ("b", 1)):
+        nodes = [named("Add", "x step", "sum"), named("Cast", "sum", "y", to=7 if as_floats else 1)]
+        model = build(nodes, {"x": labels}, {"step": labels.dtype.type(step)})
+        saved(model, tmp_path, f"{name}.onnx")
+    for metrics in ([], ["top1"]):
+        found = compare(
+            tmp_path / "a.onnx", tmp_path / "b.onnx", inputs={"x": labels}, metrics=metrics
+        )
+        assert (found.verdict, found.to_dict()["outputs"][0]["value"]) == ("diverged", 0)
+
+
+@pytest.mark.parametrize(("score", "code"), [(0.22, 0), (0.9, 1)])
+def test_dumps_may_hold_different_numbers_of_boxes(score, code, cli):
+    rows = np.float32([[0, 0, 10, 10, 0.9, 1], [5, 50, 9, 70, score, 1]])
+    np.savez("a.npz", y=rows), np.savez("b.npz", y=rows[:1])
+    assert cli("compare", "a.npz", "b.npz", "--metric", "boxes").code == code

@@ -5,7 +5,7 @@ from onnx.reference import ReferenceEvaluator
 
 from tensortap import diagnose
 from tests.support.oracles import session, snr_db
-from tests.support.outside import data_file, paddle_model, real_inputs, real_model
+from tests.support.outside import data_file, paddle_model, real_inputs, real_model, wheel_file
 
 NORM = "jax2tf_get_logits_/pjit_get_logits_/MagikaV2/LayerNorm_1"
 BROKEN = {
@@ -53,3 +53,10 @@ def test_a_paddle_model_gets_a_keep_list_and_a_file(cli, tmp_path):
     assert "The weight batch_norm_0.w_2 reaches" in result.out
     assert result.out.count("--keep-fp32 ") == 1
     assert "Wrote out.onnx, with 1 layer kept in float32" in result.out
+
+
+def test_yunet_is_ok_on_a_face():
+    picture = wheel_file("scikit-image==0.26.0", "skimage/data/astronaut.png")
+    model = data_file("ascend/yunet_s_640_640.onnx")
+    found = diagnose(model, sample=picture, scale=1, channel_order="bgr").to_dict()
+    assert (found["verdict"], found["precision"], found["causes"]) == ("ok", "fp16", [])

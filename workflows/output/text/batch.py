@@ -116,7 +116,7 @@ def totals(summary: JobSummary) -> Iterator[str]:
             f"NaN or infinity in {summary.non_finite_samples:,} of them, "
             f"first in {first.name}, from layer {first.layer}."
             + " The outputs do not suffer from it."
-            * (summary.degraded_samples == 0)
+            * (summary.degraded_samples == 0 and not summary.nan_outputs)
         )
     for row in summary.tensors:
         if row.name == summary.tightest:
@@ -140,7 +140,9 @@ def sample_verdict(entry: WorstSample) -> str:
     parts = ["degraded"] if entry.degraded else []
     if entry.first_non_finite is not None and entry.degraded is not False:
         parts.append(f"non-finite from {entry.first_non_finite}")
-    if entry.output_snr_db is not None:
+    if entry.next_to_zero and not entry.degraded:
+        parts.append("output next to zero")
+    elif entry.output_snr_db is not None:
         parts.append(f"output at {_decibels(entry.output_snr_db)} dB")
     if entry.tightest is not None:
         parts.append(f"headroom {times(entry.headroom)} at {entry.tightest}")

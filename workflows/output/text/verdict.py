@@ -17,7 +17,8 @@ def output_state(output: OutputVerdict) -> str:
         return f"{output.nan:,} NaN and {output.inf:,} infinite values"
     metrics = [_metric(found) for found in output.metrics if found.metric != "snr"]
     if math.isinf(snr):
-        unlike = output.explanation or "nothing like the float32 result"
+        unlike = "not comparable value by value" if output.ok else "nothing like the float32 result"
+        unlike = output.explanation or unlike
         return ", ".join(["the same as in float32" if snr > 0 else unlike, *metrics])
     limits = [f" (under {x.limit:g})" for x in output.metrics if x.metric == "snr" and not x.ok]
     where = " at worst" if snr < output.snr_db - 0.05 else ""

@@ -177,3 +177,44 @@ def test_a_users_metric_is_averaged(monkeypatch):
 def test_a_bad_metric_is_refused(typed, words):
     with pytest.raises(UserError, match=words):
         Judge.of([typed], 20, ["y"])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 50])
+def test_scores_beside_classes_are_found_in_any_number_of_rows(count):
+    rows = np.tile(np.float32([30, 60, 200, 400, 0.7, 6]), (count, 1))
+    lost = rows * np.float32([1, 1, 1, 1, 0.5, 1])
+    assert judged(rows, lost).explanation == "channel 4 of y is at 6.0 dB"
+    assert judged(rows, rows.astype("f2").astype("f4")).ok
+
+
+def test_boxes_see_a_lost_objectness():
+    head = channels((4, 640), (1, 1e-4), (3, 0.9)).transpose(0, 2, 1)
+    head[0, :2, 4:6] = 0.9, 0.99
+    lost = head.copy()
+    lost[..., 4] = 0
+    assert (judged(head, head, "boxes").value, judged(head, lost, "boxes").value) == (1, 0)
+
+
+def test_a_new_nan_fails_boxes_of_another_count():
+    rows = np.float32([[0, 0, 10, 10, 0.9, 1]])
+    assert not judged(rows, np.vstack([rows, rows * np.nan]), "boxes").ok
+
+
+def test_kl_refuses_a_single_score():
+    with pytest.raises(UserError, match="no classes"):
+        judged(np.ones((3, 1), "f4"), np.zeros((3, 1), "f4"), "kl")
+
+
+def test_top1_of_a_mask_is_the_share_unchanged():
+    assert judged(np.ones(4, bool), np.arange(4) < 1, "top1").value == 0.25
+
+
+def test_a_metric_that_finds_nothing_is_warned_of():
+    blank, text = (judgement(x, x, "iou") for x in (np.full(4, 0.3), np.ones(4)))
+    assert "iou finds nothing in 'y'" in next(blank.warnings())
+    assert not [*blank.merge(text).warnings()]
+
+
+def test_an_output_that_is_all_nan_on_both_sides_fails():
+    found = judged(np.full(3, np.nan), np.full(3, np.nan))
+    assert (found.ok, found.explanation) == (False, "y is all NaN, in the reference too")
