@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import onnx
@@ -89,15 +90,25 @@ class Input:
     dims: tuple[int | str | None, ...] | None
 
 
+class PaddleOrigin(NamedTuple):
+    """A Paddle model's program file, and all its weights as they are stored."""
+
+    program: Path
+    weights: Mapping[str, Source]
+
+
 class Header(NamedTuple):
     """What only a written model needs: an ONNX model with no nodes and no weights.
 
     It has the inputs and outputs as they are declared, the opsets and the metadata. `files` are an
-    ONNX model's own file and those of its external data.
+    ONNX model's own file and those of its external data. `views` names the stored weight of each
+    one that the frontend has reshaped.
     """
 
     model: onnx.ModelProto = onnx.ModelProto()
     files: frozenset[str] = frozenset()
+    paddle: PaddleOrigin | None = None
+    views: Mapping[str, str] = {}
 
 
 class Deployment(NamedTuple):

@@ -10,7 +10,8 @@ from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.store.locations import located
 from tensortap.pipeline.store.strict_json import to_json
 from tensortap.pipeline.store.writer import check_writable, write_summary
-from tensortap.workflows.diagnose.fix import destination, fixed
+from tensortap.workflows.diagnose.destination import KEEP, destination
+from tensortap.workflows.diagnose.fix import fixed
 from tensortap.workflows.diagnose.result import Diagnosis
 from tensortap.workflows.diagnose.search import Search
 from tensortap.workflows.diagnose.summarising import summarise
@@ -34,7 +35,12 @@ _log = logging.getLogger(__name__)
 
 @takes(SampleOrDataset, Emulation, Judging, Splitting, Placement, Output)
 def diagnose(
-    model: Place, inputs: Given = None, *, fix: Place | None = None, **keywords: Any
+    model: Place,
+    inputs: Given = None,
+    *,
+    fix: Place | None = None,
+    fix_by: str = KEEP,
+    **keywords: Any,
 ) -> Diagnosis:
     """Run a model in float32 and in low precision, and find the layers that spoil its outputs.
 
@@ -48,7 +54,7 @@ def diagnose(
     loaded = Model.load(model, emulation, judging.reference)
     judge = loaded.judge(judging)
     location = None if out.output is None else located(out.output)
-    path = None if fix is None else destination(fix, loaded, out.overwrite)
+    to = destination(fix, fix_by, loaded, out.overwrite)
     if location is not None:
         check_writable(location, out.overwrite)
     samples = Samples(loaded, dataset, keywords, lambda fed: _low_precision(fed, emulation))
@@ -56,10 +62,10 @@ def diagnose(
         search = Search(samples, judge, executor)
         found = search.run(samples.model, samples.numerics)
         summary = summarise(search, found, dataset)
-        if path is not None and found.after.judgement.ok:
-            summary = fixed(search, found, path, summary)
-        elif path is not None:
-            _log.warning(f"{path} is not written, since no kept layers restore the outputs.")
+        if to is not None and (found.after.judgement.ok or to.method != KEEP):
+            summary = fixed(search, found, to, summary)
+        elif to is not None:
+            _log.warning(f"{to.onnx} is not written, since no kept layers restore the outputs.")
     for warning in summary.warnings:
         _log.warning(warning)
     if location is not None:

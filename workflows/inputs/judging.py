@@ -3,9 +3,9 @@
 import array
 import functools
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -21,6 +21,8 @@ from tensortap.workflows.inputs.given import given_arrays
 from tensortap.workflows.inputs.model import Model
 from tensortap.workflows.inputs.sampling import Sampler, without_notes
 from tensortap.workflows.options.groups import Inputs, RunOptions
+
+T = TypeVar("T")
 
 _log = logging.getLogger(__name__)
 _WORST_KEPT = 16
@@ -109,6 +111,17 @@ class Samples:
             raise UserError(f"None of the samples can run.\n{outcome.failed[0].error}")
         return outcome
 
+    def each(
+        self, model: Model, work: Callable[[Case, Executor], T], executor: Executor
+    ) -> Iterator[T]:
+        """The results of the samples that can run."""
+        if self.dataset is None:
+            yield work(self.case(0, model, executor), executor)
+            return
+        sampler, numbers = replace(self._sampler, model=lambda: model), range(len(self.dataset))
+        results = sampler.stream(self.dataset, numbers, functools.partial(_alone, work), executor)
+        yield from (found for _, found in results if not isinstance(found, Failure))
+
     def warnings(self, outcome: Outcome) -> list[str]:
         """What a verdict does not cover."""
         found = [*outcome.judgement.warnings()]
@@ -123,6 +136,10 @@ class Samples:
                 f"{len(failed):,} samples could not be judged. {failed[0].sample}: {reason}"
             )
         return found
+
+
+def _alone(work: Callable[[Case, Executor], T], _: Sample, case: Case) -> T:
+    return work(case, Threads(1))
 
 
 def _judged(judge: Judge, numerics: Numerics, _: Sample, case: Case) -> Judgement:

@@ -85,6 +85,12 @@ class Model:
         model._prepare(graph)
         return model
 
+    def with_graph(self, graph: Graph) -> "Model":
+        """As if `graph` had been loaded in place of its own."""
+        model = copy.copy(self)
+        model._prepare(graph)
+        return model
+
     def feeds(self, given: Mapping[str, ArrayLike], filling: Filling) -> dict[str, Array]:
         """An array for each input: checked where it is given, and filled where it is not."""
         graph = self.overridden_by(given).graph

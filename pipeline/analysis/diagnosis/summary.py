@@ -57,14 +57,32 @@ class MoreLayers:
 
 
 @dataclass(frozen=True, slots=True)
+class Change:
+    """One step of a rescaling: a weight, an epsilon or a new layer with its `factor`, or a mask."""
+
+    kind: str
+    name: str
+    factor: float | None = None
+    limit: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class FixedModel:
-    """The shares are of the arithmetic, and of the weights' bytes, that are in low precision."""
+    """The shares are of the arithmetic, and of the weights' bytes, that are in low precision.
+
+    `unfixed` are the layers that a model which is only rescaled would still need in float32.
+    """
 
     path: str
     verdict: str
     keep_fp32: Sequence[str]
     low_work_share: float | None = None
     low_bytes_share: float | None = None
+    method: str = "keep"
+    changes: Sequence[Change] = ()
+    float32_snr_db: float | None = None
+    unfixed: Sequence[str] = ()
+    keep_dtype_path: str | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -47,6 +47,7 @@ class Scope:
     tensors: dict[str, str]
     values: dict[str, Array]
     lods: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    views: dict[str, str] = field(default_factory=dict)
 
 
 class Builder:
@@ -195,6 +196,7 @@ class Builder:
         if not isinstance(source, FileSource | MemorySource):
             return self.emit("Reshape", tensor, shape)
         name, lengths = self._new_name(), np.broadcast_to(0, source.type.size).reshape(shape).shape
+        self._scope.views[name] = self._scope.views.get(tensor, tensor)
         self._scope.weights[name] = (
             replace(source, type=TensorType(lengths, source.type.dtype))
             if isinstance(source, FileSource)

@@ -1,5 +1,6 @@
 """Loads a Paddle model: its program, then its weights, then the graph of both."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from tensortap.pipeline.errors import UserError
@@ -9,7 +10,7 @@ from tensortap.pipeline.frontends.paddle.program import Program
 from tensortap.pipeline.frontends.paddle.program_desc import read_program_desc
 from tensortap.pipeline.frontends.paddle.translate import check_ops, translate
 from tensortap.pipeline.frontends.paddle.weights import read_combined, read_separate
-from tensortap.pipeline.ir.graph import Graph
+from tensortap.pipeline.ir.graph import Graph, PaddleOrigin
 from tensortap.pipeline.ir.sources import Source
 
 _MAX_PROGRAM_BYTES = 1 << 30
@@ -19,9 +20,10 @@ def load_paddle(path: Path) -> Graph:
     program = _read_program(path)
     weights = _read_weights(path, program)
     try:
-        return translate(program, weights)
+        graph = translate(program, weights)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
+    return replace(graph, header=graph.header._replace(paddle=PaddleOrigin(path, weights)))
 
 
 def _read_program(path: Path) -> Program:

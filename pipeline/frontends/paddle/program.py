@@ -32,6 +32,10 @@ def dtype_of(code_or_name: int | str) -> DType | None:
     return _DTYPES_BY_EITHER.get(code_or_name)
 
 
+def dtype_code(dtype: DType) -> int:
+    return next(code for code, known in _DTYPES.items() if known == dtype)
+
+
 @dataclass(frozen=True, slots=True)
 class Variable:
     """A tensor as the program declares it. An open dimension is negative."""

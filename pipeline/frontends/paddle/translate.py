@@ -143,7 +143,7 @@ class Translator:
             layers=tuple(layers),
             weights=scope.weights,
             lods=lods,
-            header=_header(program, scope.tensors),
+            header=_header(program, scope.tensors)._replace(views=scope.views),
         ).pruned()
 
     def _next_name(self, variable: str) -> str:

@@ -22,8 +22,15 @@ def diagnose(
     model: options.ModelArgument,
     fix: Annotated[
         str | None,
-        typer.Option(metavar="OUT.onnx", help="Write the mixed-precision model, and try it."),
+        typer.Option(metavar="OUT.onnx", help="Write the fixed model, and try it."),
     ] = None,
+    fix_by: Annotated[
+        str,
+        typer.Option(
+            metavar="keep|rescale|both",
+            help="Keep layers in float32; scale weights so that none need be; or scale, then keep.",
+        ),
+    ] = "keep",
     json: options.Json = False,
     **keywords: Any,
 ) -> bool:
@@ -36,7 +43,7 @@ def diagnose(
     from tensortap.workflows.diagnose.command import diagnose as diagnosed
     from tensortap.workflows.output.text.diagnosis import diagnosis_text
 
-    summary = diagnosed(model, fix=fix, **keywords)._summary
+    summary = diagnosed(model, fix=fix, fix_by=fix_by, **keywords)._summary
     print_result(summary, partial(diagnosis_text, every_kept=bool(fix) and not summary.fix), json)
     return "degraded" in (summary.verdict, summary.fix and summary.fix.verdict) or bool(
         summary.failed

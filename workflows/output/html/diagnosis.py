@@ -25,13 +25,15 @@ from tensortap.workflows.output.html.table import (
 )
 from tensortap.workflows.output.text.diagnosis import (
     cause_sentences,
+    change_line,
+    fix_sentences,
+    fix_title,
     keep_flags,
     keep_title,
     kind_of,
     more_layers_sentences,
     samples_sentence,
     setup_of,
-    shares_sentences,
 )
 from tensortap.workflows.output.text.verdict import output_state, worst_first, worst_snr
 from tensortap.workflows.profile.overview import Headline, Tone, format_of
@@ -106,7 +108,7 @@ def _sections(summary: DiagnosisSummary) -> Iterator[Section]:
     steps = {entry["layer"]: entry["step"] for entry in entries}
     faults = enumerate(summary.main_causes, 1)
     track = Track(entries, {n: steps[c.layer] for n, c in faults if c.layer in steps})
-    if summary.causes:
+    if summary.causes or summary.fix:
         yield Section("Causes and fix", cards=list(_cards(summary)))
     yield from failure_section(summary.failed)
     caption = _ERROR_CAPTION.format(precision) + own_reference(summary.reference)
@@ -129,11 +131,12 @@ def _cards(summary: DiagnosisSummary) -> Iterator[Card]:
     if spread := len(summary.causes) - len(faults):
         advice = "No one of them is to blame. Sort the tensors by local SNR to see which lose most."
         yield Card(f"Rounding, spread over {counted(spread, 'layer')}", lines=[advice])
-    fix = summary.fix
-    written = [f"{fix.path} was written. Loaded and run, it is {fix.verdict}."] if fix else []
-    written += [*(shares_sentences(fix) if fix else ()), *more_layers_sentences(summary)]
     if summary.is_fixable:
-        yield Card(keep_title(summary), lines=written, code=keep_flags(summary.keep_fp32))
+        more = list(more_layers_sentences(summary))
+        yield Card(keep_title(summary), lines=more, code=keep_flags(summary.keep_fp32))
+    if fix := summary.fix:
+        lines = [f"{fix_title(fix)}.", *fix_sentences(fix, summary)]
+        yield Card("The fixed model", lines=lines, code=list(map(change_line, fix.changes)))
 
 
 def _outputs(summary: DiagnosisSummary) -> Table:

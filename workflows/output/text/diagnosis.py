@@ -11,6 +11,7 @@ from rich.text import Text
 
 from tensortap.pipeline.analysis.diagnosis.summary import (
     Cause,
+    Change,
     DiagnosisSummary,
     Fault,
     FixedModel,
@@ -27,6 +28,7 @@ _MAX_OUTPUTS = 4
 _MAX_CAUSES = 5
 _MAX_HAZARDS = 3
 _MAX_KEPT = 8
+_MAX_CHANGES = 5
 _RANKING = (Column("layer", folds=True), Column("op"), Column("local SNR", right=True))
 
 
@@ -170,21 +172,50 @@ def _keep_list(screen: _Screen, summary: DiagnosisSummary, limit: int) -> None:
     screen.rest(len(summary.keep_fp32) - limit)
 
 
-def shares_sentences(fix: FixedModel) -> Iterator[str]:
+def fix_title(fix: FixedModel) -> str:
+    kept = f"with {counted(len(fix.keep_fp32), 'layer')} kept in float32"
+    how = {"keep": kept, "both": f"rescaled, {kept}"}.get(fix.method, "rescaled, in float32")
+    if fix.method != "rescale":
+        return f"Wrote {fix.path}, {how}. Loaded and run, it is {fix.verdict}"
+    exception = f", {kept}" if fix.keep_fp32 else ""
+    return f"Wrote {fix.path}, {how}. Run in low precision{exception}, it is {fix.verdict}"
+
+
+def fix_sentences(fix: FixedModel, summary: DiagnosisSummary) -> Iterator[str]:
     shares = {"the work": fix.low_work_share, "the weights' bytes": fix.low_bytes_share}
     if known := [f"{share:.1%} of {what}" for what, share in shares.items() if share is not None]:
         yield f"In low precision: {' and '.join(known)}."
+    if fix.method == "keep" and list(fix.keep_fp32) != list(summary.keep_fp32):
+        yield f"No layers are fused in the file, so it keeps {listing(fix.keep_fp32)}."
+    if fix.method == "both" and fix.keep_fp32:
+        yield f"Rescaling is not enough for {listing(fix.keep_fp32)}."
+    if fix.unfixed:
+        yield (
+            f"Rescaling cannot fix it: {listing(fix.unfixed)} would still have to be in float32. "
+            "Use --fix-by both."
+        )
+    if fix.keep_dtype_path:
+        yield f"For ATC, the keep list is in {fix.keep_dtype_path}. Give it as --keep_dtype."
+    if (snr := fix.float32_snr_db) is not None:
+        agreement = "exactly" if snr == math.inf else f"to {decibels(snr)}"
+        yield (
+            f"With {counted(len(fix.changes), 'change')}, it agrees with the original in float32 "
+            f"{agreement}."
+        )
+
+
+def change_line(change: Change) -> str:
+    if change.factor is None:
+        return f"{change.name}: clamped to a magnitude of {change.limit:g}"
+    subject = {"epsilon": "its epsilon ", "layer": "a new Mul, "}.get(change.kind, "")
+    return f"{change.name}: {subject}times 2^{math.log2(change.factor):.0f}"
 
 
 def _fix(screen: _Screen, fix: FixedModel, summary: DiagnosisSummary) -> None:
     screen.say("")
-    screen.say(
-        f"Wrote {fix.path}, with {counted(len(fix.keep_fp32), 'layer')} kept in float32. "
-        f"Loaded and run, it is {fix.verdict}:",
-        "bold" if fix.verdict == "ok" else "bold red",
-    )
+    screen.say(f"{fix_title(fix)}:", "bold" if fix.verdict == "ok" else "bold red")
     _outputs(screen, summary.outputs_after)
-    for sentence in shares_sentences(fix):
+    for sentence in fix_sentences(fix, summary):
         screen.say(sentence)
-    if list(fix.keep_fp32) != list(summary.keep_fp32):
-        screen.say(f"No layers are fused in the file, so it keeps {listing(fix.keep_fp32)}.")
+    for change in screen.first_of(fix.changes, _MAX_CHANGES):
+        screen.say(change_line(change), indent=2)

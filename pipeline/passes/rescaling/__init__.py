@@ -1,0 +1,1 @@
+"""Moves tensors into a format's range by powers of two, without changing the model's function."""

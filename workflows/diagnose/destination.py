@@ -1,0 +1,69 @@
+"""Where a fixed model may go. Whatever could not be written is refused before any work."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from tensortap.pipeline.errors import UserError, listing
+from tensortap.pipeline.export.atc import keep_dtype_file
+from tensortap.pipeline.export.paddle import program_suffix, weights_file
+from tensortap.pipeline.export.writer import check_writable_as_onnx, data_file
+from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.options.paths import Place, check_new_file
+
+KEEP, RESCALE, BOTH = METHODS = "keep", "rescale", "both"
+
+
+class Destination(NamedTuple):
+    """With a `paddle` program, `onnx` is written only if that program would have to change."""
+
+    method: str
+    onnx: Path
+    paddle: Path | None = None
+    keep_dtype: Path | None = None
+
+    def files(self) -> list[Path]:
+        paddle = [self.paddle, weights_file(self.paddle)] if self.paddle else []
+        return [*paddle, self.onnx, data_file(self.onnx), *filter(None, [self.keep_dtype])]
+
+
+def destination(
+    fix: Place | None, method: str, model: Model, overwrite: bool
+) -> Destination | None:
+    if method not in METHODS:
+        raise UserError(f"There is no --fix-by {method!r}. Choose from {listing(METHODS)}.")
+    if fix is None:
+        if method != KEEP:
+            raise UserError(f"--fix-by {method} writes a model. Give its name with --fix.")
+        return None
+    if method != KEEP and (model.declared_precision or model.graph.deployment):
+        raise UserError(
+            f"{model.name} is already converted, and rescaling must come before that. "
+            "Give the float32 model that it was made from."
+        )
+    path, origin = Path(fix).expanduser(), model.graph.header.paddle
+    paddle_suffix = program_suffix(origin) if origin and method == RESCALE else None
+    if path.suffix.lower() == paddle_suffix:
+        chosen = Destination(method, path.with_suffix(".onnx"), paddle=path)
+    else:
+        check_writable_as_onnx(model.graph)
+        is_for_atc = method != RESCALE and model.target.startswith("ascend") and path.name
+        chosen = Destination(method, path, keep_dtype=keep_dtype_file(path) if is_for_atc else None)
+    originals = [file for x in (model, model.reference) if x for file in _own_files(x)]
+    for file in chosen.files():
+        if file.exists() and any(map(file.samefile, originals)):
+            raise UserError(f"{file} is part of the model itself. Give --fix another name.")
+        check_new_file(file, overwrite)
+    if chosen.onnx.suffix.lower() != ".onnx":
+        suffixes = [*filter(None, [paddle_suffix]), ".onnx"]
+        raise UserError(
+            f"{path} does not end in {' or '.join(suffixes)}. "
+            f"Give --fix a name such as fixed{suffixes[0]}."
+        )
+    return chosen
+
+
+def _own_files(model: Model) -> list[str | Path]:
+    header = model.graph.header
+    paddle = [header.paddle.program, weights_file(header.paddle.program)] if header.paddle else []
+    return [*header.files, *filter(os.path.exists, paddle)]
