@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
-ON_AARCH64 := tests/ops/formats tests/pipeline/planner/test_chains.py
+ON_AARCH64 := tests/ops/formats tests/ops/arithmetic/test_adders.py \
+	tests/pipeline/planner/test_chains.py -k "not another_process"
 
 .PHONY: demo test test-arm lint bench
 

@@ -22,6 +22,7 @@ Pointer: TypeAlias = Any
 _CHOSEN: str | None = config.CPU_FEATURES  # type: ignore[attr-defined]
 _FEATURES = set((codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN).split(","))
 CONVERTS_FP16 = not _FEATURES.isdisjoint({"+f16c", "+fp-armv8"})
+COMPUTES_FP16 = not _FEATURES.isdisjoint({"+avx512fp16", "+fullfp16"})
 
 # In float32 values.
 LANES = 16 if "+avx512f" in _FEATURES else 8

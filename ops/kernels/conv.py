@@ -18,8 +18,6 @@ from tensortap.ops.conv.dense import convolve_dense
 from tensortap.ops.conv.depthwise import convolve_planes
 from tensortap.ops.conv.patches import scatter_product
 from tensortap.ops.conv.windows import Ints, Window
-from tensortap.ops.formats.accumulators import accumulate
-from tensortap.ops.formats.floats import FloatFormat
 from tensortap.ops.kernels.registry import op
 from tensortap.ops.kernels.rules import Needs, channels, leading
 from tensortap.ops.tensors import Array, Shape, TensorType
@@ -64,17 +62,11 @@ def conv(
     kernel_shape: Ints = None,
     pads: Ints = None,
     strides: Ints = None,
-    accumulator: FloatFormat | None = None,
 ) -> Array:
     groups = _grouping(group)
     attributes = (values and tuple(values) for values in (strides, dilations, pads))
     shape, window, parts, sources = _arrange(x.shape, w.shape, groups, auto_pad, *attributes)
-    if b is not None and b.size != len(w):
-        raise ValueError(f"a bias of shape {b.shape} does not fit {len(w)} filters")
-    if accumulator:
-        sliding = windows.sliding(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
-        products = _products(x, w, np.diff(_conv_spans(groups, len(w)))[:, 0], sliding)
-        return _add_bias(accumulate(products, shape, accumulator), b)
+    _check_bias(b, w)
     out = empty(shape, x.dtype)
     images, filters, planes = _flat(x), _flat(contiguous(w, x.dtype)), _flat(out)
     if window is None:
@@ -92,15 +84,16 @@ def conv(
     return out
 
 
-def _products(x: Array, w: Array, counts: Array, window: Window) -> Iterator[Array]:
-    """The terms of every output's sum: by input channel, and within that by tap."""
-    padded = np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in window)])
-    first_inputs = np.repeat(np.arange(len(counts)) * w.shape[1], counts)
-    for channel, *tap in np.ndindex(w.shape[1:]):
-        starts = ((k * axis.dilation, axis) for k, axis in zip(tap, window, strict=True))
-        places = (slice(at, at + a.positions * a.stride, a.stride) for at, a in starts)
-        factors = w[:, channel, *tap].reshape(-1, *(1,) * len(window))
-        yield padded[:, first_inputs + channel, *places] * factors
+def filters_of_groups(x: Array, w: Array, b: Array | None, group: Array | None) -> list[int]:
+    """How many each group of a convolution has."""
+    _check_bias(b, w)
+    spans = _conv_spans(_grouping(group), x.shape, w.shape)
+    return [stop - start for start, stop in spans.tolist()]
+
+
+def _check_bias(b: Array | None, w: Array) -> None:
+    if b is not None and b.size != len(w):
+        raise ValueError(f"a bias of shape {b.shape} does not fit {len(w)} filters")
 
 
 class _Arrangement(NamedTuple):
@@ -123,10 +116,8 @@ def _arrange(
     pads: Ints,
 ) -> _Arrangement:
     window = windows.sliding(x[2:], w[2:], strides, dilations, pads, auto_pad)
-    spans = _conv_spans(group, w[0])
+    spans = _conv_spans(group, x, w)
     counts = spans[:, 1] - spans[:, 0]
-    if x[1] != len(spans) * w[1] or counts.sum() != w[0]:
-        raise ValueError(_mismatch(x, w, len(spans)))
     shape, volume = (x[0], w[0], *(axis.positions for axis in window)), windows.as_volume(window)
     if w[1] == 1 and counts.max() <= _MAX_DEPTHWISE_FILTERS:
         return _Arrangement(shape, volume, (), np.repeat(np.arange(len(counts)), counts))
@@ -195,18 +186,24 @@ def conv_transpose(
     window = windows.transposed(
         x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad, output_padding, output_shape
     )
-    spans = _filter_spans(_grouping(group), w.shape[1])
-    if x.shape[1] != len(w) or len(w) % len(spans):
-        raise ValueError(_mismatch(x.shape, w.shape, len(spans)))
-    out = empty((len(x), int(np.diff(spans).sum()), *(axis.length for axis in window)), x.dtype)
+    groups = filter_groups(x, w, group)
+    out = empty((len(x), groups[-1][1].stop, *(axis.length for axis in window)), x.dtype)
     images, planes, volume = _flat(x), _flat(out), windows.as_volume(window)
     planes[...] = 0 if b is None else b.reshape(-1, 1)
-    for inputs, outputs, filters in _groups(spans, len(w) // len(spans)):
+    for inputs, outputs, filters in groups:
         chosen = w[inputs, filters]
         matrix = chosen.reshape(len(chosen), -1).T
         for image, plane in zip(images[:, inputs], planes[:, outputs], strict=True):
             scatter_product(matrix, image, volume, plane)
     return out
+
+
+def filter_groups(x: Array, w: Array, group: Array | None) -> list[tuple[slice, slice, slice]]:
+    """Those of a transposed convolution, as `_groups` gives them."""
+    spans = _filter_spans(_grouping(group), w.shape[1])
+    if x.shape[1] != len(w) or len(w) % len(spans):
+        raise ValueError(_mismatch(x.shape, w.shape, len(spans)))
+    return [*_groups(spans, len(w) // len(spans))]
 
 
 def _grouping(group: Array | None) -> _Grouping:
@@ -215,8 +212,11 @@ def _grouping(group: Array | None) -> _Grouping:
     return tuple(group.ravel().tolist()) if group.ndim else int(group)
 
 
-def _conv_spans(group: _Grouping, filters: int) -> Array:
-    return _filter_spans(group, filters // group if isinstance(group, int) else filters)
+def _conv_spans(group: _Grouping, x: Shape, w: Shape) -> Array:
+    spans = _filter_spans(group, w[0] // group if isinstance(group, int) else w[0])
+    if x[1] != len(spans) * w[1] or np.diff(spans).sum() != w[0]:
+        raise ValueError(_mismatch(x, w, len(spans)))
+    return spans
 
 
 def _filter_spans(group: _Grouping, filters: int) -> Array:

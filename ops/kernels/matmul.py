@@ -7,8 +7,6 @@ import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
-from tensortap.ops.formats.accumulators import accumulate
-from tensortap.ops.formats.floats import FloatFormat
 from tensortap.ops.kernels.registry import op
 from tensortap.ops.kernels.rules import Needs, broadcast
 from tensortap.ops.tensors import Array, TensorType
@@ -22,13 +20,9 @@ def matmul_blocks(block: Block, a: TensorType, b: TensorType) -> Needs | None:
 
 
 @op("MatMul", blocks=matmul_blocks)
-def matmul(a: Array, b: Array, *, accumulator: FloatFormat | None = None) -> Array:
+def matmul(a: Array, b: Array) -> Array:
     stack, columns = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), b.shape[1:][-1:]
     out = empty((*stack, *a.shape[-2:-1], *columns), a.dtype)
-    if accumulator:
-        spans = (slice(k, k + 1) for k in range(a.shape[-1]))
-        products = (a[..., k] @ (b[..., k, :] if b.ndim > 1 else b[k]) for k in spans)
-        return accumulate(products, out.shape, accumulator)
     if a.ndim > 2 and b.ndim == 2:  # one tall product, so that BLAS packs the weights once
         rows = math.prod(a.shape[:-1])
         np.matmul(a.reshape(rows, len(b)), b, out.reshape(rows, *columns))
@@ -67,10 +61,9 @@ def gemm(
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
-    accumulator: FloatFormat | None = None,
 ) -> Array:
     left = a.mT if transA and a.ndim > 1 else a
-    out = matmul(left, b.T if transB else b, accumulator=accumulator)
+    out = matmul(left, b.T if transB else b)
     if alpha != 1:
         np.multiply(out, alpha, out=out, casting="unsafe")
     if c is not None and beta != 0:

@@ -80,10 +80,14 @@ def average_pool(
     window = windows.sliding(
         x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode
     )
-    counts = (_counted_taps(axis, bool(count_include_pad)) for axis in window)
     out = pool_window(np.add, 0, x, window)
-    out /= functools.reduce(np.multiply.outer, counts).astype(x.dtype)
+    out /= counted_taps(window, bool(count_include_pad)).astype(x.dtype)
     return out
+
+
+def counted_taps(window: Window, with_padding: bool) -> Array:
+    counts = (_counted_taps(axis, with_padding) for axis in window)
+    return functools.reduce(np.multiply.outer, counts)
 
 
 def _counted_taps(axis: Axis, with_padding: bool) -> Array:

@@ -16,7 +16,7 @@ from tensortap.ops.tensors import Array, DType, TensorType, integers
 Axes = tuple[int, ...]
 
 
-def _reduced_axes(axes: Array | None, ndim: int, noop_with_empty_axes: int) -> Axes:
+def reduced_axes(axes: Array | None, ndim: int, noop_with_empty_axes: int) -> Axes:
     if axes is not None and axes.size:
         return normalize_axis_tuple(integers(axes), ndim)
     return () if noop_with_empty_axes else tuple(range(ndim))
@@ -30,7 +30,7 @@ def _reduce_blocks(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Needs:
-    reduced = _reduced_axes(axes, x.ndim, noop_with_empty_axes)
+    reduced = reduced_axes(axes, x.ndim, noop_with_empty_axes)
     kept = (span for axis, span in enumerate(block.spans) if not (keepdims and axis in reduced))
     spans = ((0, length) if axis in reduced else next(kept) for axis, length in enumerate(x.shape))
     return (Block(tuple(spans), x.shape),)
@@ -44,7 +44,7 @@ def _reduce(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Array:
-    reduced = _reduced_axes(axes, x.ndim, noop_with_empty_axes)
+    reduced = reduced_axes(axes, x.ndim, noop_with_empty_axes)
     out = empty(tuple(n for axis, n in enumerate(x.shape) if axis not in reduced), x.dtype)
     np.copyto(out, reducer(x, reduced), "unsafe")
     return np.expand_dims(out, reduced) if keepdims else out

@@ -21,8 +21,6 @@ Attributes = Mapping[str, Any]
 OUTPUT_COUNT = "output_count"
 # And one with this, the name of its first output, which no other node has.
 OUTPUT_NAME = "output_name"
-# And one with this, the format of its running sums, where that is not float32.
-ACCUMULATOR = "accumulator"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +32,8 @@ class Kernel:
     is how many arrays it returns, and `when` limits it to the attributes that it implements.
     Only an operator outside ONNX brings `types`, the rule for its outputs' types. A `pointwise`
     kernel may also be called with terms, to be joined with its neighbours (see `formulas`).
+    `on_device` computes it as a device does in fp16, and `inside` gives the peaks of the values
+    inside it (see `ops/arithmetic/`).
     """
 
     function: Callable[..., Array | tuple[Array, ...]]
@@ -46,6 +46,8 @@ class Kernel:
     when: Callable[[Attributes], bool] | None = None
     types: TypeRule | None = None
     pointwise: bool = False
+    on_device: Callable[..., Array | None] | None = None
+    inside: Callable[..., Any] | None = None
 
     def accepts(self, attributes: Attributes, outputs: int) -> bool:
         return (

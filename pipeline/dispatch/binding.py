@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensortap.ops.catalog import find_kernel
-from tensortap.ops.kernels.registry import ACCUMULATOR, OUTPUT_COUNT, OUTPUT_NAME, Kernel
+from tensortap.ops.kernels.registry import OUTPUT_COUNT, OUTPUT_NAME, Kernel
 from tensortap.ops.kernels.rules import Rule, TypeRule
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.dispatch.fallback import ReferenceKernel, refused_form
@@ -35,7 +35,8 @@ class Binding:
     native: bool
     types: TypeRule | None = None
     pointwise: bool = False
-    accumulates: bool = False
+    on_device: Callable[..., Any] | None = None
+    inside: Callable[..., Any] | None = None
 
     def tensors(self) -> list[tuple[int, str]]:
         return [(at, name) for at, name in enumerate(self.arguments) if isinstance(name, str)]
@@ -104,11 +105,18 @@ def _bind_kernel(node: Node, kernel: Kernel, arguments: list[Argument]) -> Bindi
     if OUTPUT_NAME in kernel.attributes:
         attributes[OUTPUT_NAME] = node.outputs[0]
     function = functools.partial(kernel.function, **attributes)
-    rule = kernel.blocks and functools.partial(kernel.blocks, **attributes)
-    types = kernel.types and functools.partial(kernel.types, **attributes)
-    settings = _setting_positions(kernel)
-    traits = kernel.pointwise, ACCUMULATOR in kernel.attributes
-    return Binding(function, rule, tuple(arguments), settings, True, types, *traits)
+
+    def applied(trait: Callable[..., Any] | None) -> Callable[..., Any] | None:
+        return trait and functools.partial(trait, **attributes)
+
+    traits = (
+        applied(kernel.types),
+        kernel.pointwise,
+        applied(kernel.on_device),
+        applied(kernel.inside),
+    )
+    rule = applied(kernel.blocks)
+    return Binding(function, rule, tuple(arguments), _setting_positions(kernel), True, *traits)
 
 
 def _setting_positions(kernel: Kernel) -> frozenset[int]:

@@ -1,10 +1,11 @@
-"""The numeric policy: a format for each tensor of each layer, and each layer's accumulator."""
+"""The numeric policy: a format for each tensor of each layer, and each layer's arithmetic."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple, Self, TypeAlias
 
+from tensortap.ops.arithmetic.schemes import Arithmetic
 from tensortap.ops.formats.floats import BF16, FLOAT_FORMATS, FP16, FP32, TF32, FloatFormat
 from tensortap.ops.formats.grids import Grid
 from tensortap.ops.tensors import FLOAT32, DType
@@ -18,13 +19,20 @@ _UNBOUNDED = {FP16.name: TF32, BF16.name: BF16._replace(saturate=True)}
 _OVERFLOWS = ("inf", "saturate")
 
 
+def _is_fp16(form: Format | None) -> bool:
+    return isinstance(form, FloatFormat) and form.name == FP16.name
+
+
 class LayerNumerics(NamedTuple):
-    """None is the type that the model declares. `tensors` has any that differ from their role."""
+    """None is the type that the model declares. `tensors` has any that differ from their role.
+
+    A layer with no `arithmetic`, or that does not store fp16, computes in float32.
+    """
 
     inputs: Format | None = None
     weights: Format | None = None
     outputs: Format | None = None
-    accumulator: FloatFormat | None = None
+    arithmetic: Arithmetic | None = None
     tensors: tuple[tuple[str, Format], ...] = ()
 
 
@@ -59,6 +67,10 @@ class Numerics:
         form = None if precision == FP32.name else FloatFormat(precision, saturate)
         return cls(LayerNumerics(form, form, form), saturate=saturate).keeping(keep)
 
+    def computing(self, arithmetic: Arithmetic | None) -> Self:
+        """With this arithmetic in every layer that has no numerics of its own."""
+        return replace(self, default=self.default._replace(arithmetic=arithmetic))
+
     def keeping(self, layers: Iterable[str]) -> Self:
         """With these layers in float32 as well."""
         return replace(self, layers={**self.layers, **dict.fromkeys(layers, IN_FLOAT32)})
@@ -76,8 +88,30 @@ class Numerics:
     def overflow(self) -> str:
         return "saturate" if self.saturate else "inf"
 
+    @property
+    def arithmetic_name(self) -> str:
+        """As `--arithmetic` has it."""
+        return "target" if self.default.arithmetic else FP32.name
+
     def of(self, layer: str) -> LayerNumerics:
         return self.layers.get(layer, self.default)
+
+    def arithmetic(self, layer: str, output: str, declared: DType) -> Arithmetic | None:
+        arithmetic = self.of(layer).arithmetic
+        return (
+            arithmetic
+            if arithmetic and _is_fp16(self.format(layer, "outputs", output, declared))
+            else None
+        )
+
+    def converted(self, layer: str, role: Role, form: Format | None) -> Format | None:
+        """The format in which a layer takes a tensor that is in float32 until then."""
+        arithmetic = self.of(layer).arithmetic
+        return (
+            FP16._replace(saturate=True)
+            if arithmetic and role in arithmetic.clamps and _is_fp16(form)
+            else form
+        )
 
     def format(self, layer: str, role: Role, tensor: str, declared: DType) -> Format | None:
         """What the layer rounds a tensor to, if anything.

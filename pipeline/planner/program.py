@@ -31,7 +31,9 @@ class Read(NamedTuple):
             return None
         role: Role = "weights" if self.is_weight else "inputs"
         wanted = numerics.format(layer, role, self.name, self.dtype)
-        if wanted is None or self.writer is None or numerics.local:
+        if self.writer is None:
+            return numerics.converted(layer, role, wanted)
+        if wanted is None or numerics.local:
             return wanted
         given = numerics.format(self.writer, "outputs", self.name, self.dtype)
         return None if given == wanted else wanted
@@ -58,8 +60,8 @@ class Write(NamedTuple):
 class Step(NamedTuple):
     """One kernel call, and the tensors whose last use in this task it is.
 
-    A control layer's step has `bodies`, and its function decides when they run. A kernel that
-    `accumulates` is told its layer's accumulator. A pointwise one has its traced `formula`.
+    A control layer's step has `bodies`, and its function decides when they run. A pointwise kernel
+    has its traced `formula`. `on_device` and `inside` are the kernel's.
     """
 
     layer: str
@@ -68,7 +70,8 @@ class Step(NamedTuple):
     writes: tuple[Write | None, ...]
     frees: tuple[str, ...] = ()
     bodies: tuple["Program", ...] = ()
-    accumulates: bool = False
+    on_device: Callable[..., Any] | None = None
+    inside: Callable[..., Any] | None = None
     formula: Formula | None = None
 
     def captured(self) -> list[str]:

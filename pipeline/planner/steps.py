@@ -93,7 +93,8 @@ class _Writer:
             return Step(layer, identity, (self._literal(node.outputs[0]),), writes)
         pairs = enumerate(itertools.zip_longest(binding.arguments, member.needs[number]))
         reads = tuple(self._read(member, position, *pair) for position, pair in pairs)
-        step = Step(layer, binding.function, reads, writes, accumulates=binding.accumulates)
+        on_device = binding.on_device if member.layer.rounds else None
+        step = Step(layer, binding.function, reads, writes, (), (), on_device, binding.inside)
         return step._replace(formula=traced(step, self.facts.values)) if binding.pointwise else step
 
     def _control(self, member: SplitNode, writes: tuple[Write | None, ...]) -> Step:

@@ -88,7 +88,7 @@ class _Frame(Generic[R]):
     ) -> None:
         self.arguments, self.weights, self.held, self.observer = arguments, weights, held, observer
         self.states = [
-            PrecisionState(number, numerics, held, weights, arguments.buffers)
+            PrecisionState(number, numerics, held, weights, arguments.buffers, observer.records)
             for number, numerics in enumerate(arguments.precisions)
         ]
 

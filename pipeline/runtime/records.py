@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
+from tensortap.ops.arithmetic.peaks import Peaks
 from tensortap.ops.tensors import DType, TensorType
 from tensortap.pipeline.runtime.block_values import BlockValues
+from tensortap.pipeline.stats.deviation import Deviation
 from tensortap.pipeline.stats.statistics import Statistics
 
 
@@ -34,12 +36,26 @@ class StatisticsTap(Generic[R]):
         return self.record(kind, Statistics.of(seen.values[0]), int(seen.final))
 
 
+class Inside(NamedTuple):
+    """What a layer's kernels reach on the way, and how far a device's arithmetic takes them off."""
+
+    peaks: Peaks = Peaks()
+    error: Deviation = Deviation()
+
+    def merge(self, following: "Inside") -> "Inside":
+        return Inside(self.peaks.merge(following.peaks), self.error.merge(following.error))
+
+
 @dataclass(slots=True)
 class Records(Generic[R]):
-    """A record for each tapped tensor, and the seconds that each layer's kernels took."""
+    """A record for each tapped tensor, and the seconds that each layer's kernels took.
+
+    A local precision also looks `inside` each layer.
+    """
 
     tensors: dict[str, R] = field(default_factory=dict)
     seconds: dict[str, float] = field(default_factory=dict)
+    inside: dict[str, Inside] = field(default_factory=dict)
 
     def update(self, following: Self) -> None:
         """Blocks must come in their order."""
@@ -47,6 +63,11 @@ class Records(Generic[R]):
             self.add(name, record)
         for layer, seconds in following.seconds.items():
             self.add_seconds(layer, seconds)
+        for layer, seen in following.inside.items():
+            self.add_inside(layer, seen)
+
+    def add_inside(self, layer: str, seen: Inside) -> None:
+        self.inside[layer] = self.inside.get(layer, Inside()).merge(seen)
 
     def add(self, name: str, record: R) -> None:
         earlier = self.tensors.get(name)

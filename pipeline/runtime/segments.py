@@ -4,6 +4,7 @@ One routine computes all the precisions. It writes to memory only what a later s
 must see, and a chain is cut into segments where what the taps see would take too much.
 """
 
+import functools
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from tensortap.ops.pointwise.formulas import Formula, Term, rounded
 from tensortap.ops.pointwise.strips import Routine
 from tensortap.ops.tensors import FLOAT32, Array, TensorType, compute_dtype
 from tensortap.pipeline.numerics.policy import Format
-from tensortap.pipeline.planner.chains import is_constant
+from tensortap.pipeline.planner.chains import is_constant, traced
 from tensortap.pipeline.planner.program import Chain, Link, Read, Step
 from tensortap.pipeline.runtime.precision_state import PrecisionState
 from tensortap.pipeline.runtime.records import StatisticsTap, Tap
@@ -74,6 +75,12 @@ def _cut(links: Sequence[_Tapped], precisions: int) -> Iterator[Sequence[_Tapped
     yield links[start:]
 
 
+def _on_device(step: Step, state: PrecisionState) -> Formula | None:
+    if step.on_device and (device := state.device(step, ())):
+        return traced(step._replace(function=functools.partial(step.on_device, device)), {})
+    return None
+
+
 class _Assembly:
     def __init__(self, states: Sequence[PrecisionState]) -> None:
         self.states, self.inputs = states, 0
@@ -113,7 +120,10 @@ class _Assembly:
         if step.formula is None:
             formula = self._input(block)
         else:
-            formula = applied(step.formula, [self._argument(step, r, state) for r in step.reads])
+            formula = applied(
+                _on_device(step, state) or step.formula,
+                [self._argument(step, r, state) for r in step.reads],
+            )
         return self._rounded(formula, block, write.format(state.numerics))
 
     def _argument(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from tensortap.ops.arithmetic.schemes import Arithmetic
 from tensortap.pipeline.ir.facts import Facts
 from tensortap.pipeline.ir.graph import Graph
 
@@ -25,6 +26,7 @@ class Target:
     """`rewrites` fuse layers once the model is loaded, and so know only the shapes of weights.
 
     `place` runs for each plan. It labels the kernels and inserts the conversions between them.
+    With no `arithmetic`, the device sums in float32.
     """
 
     name: str
@@ -32,6 +34,7 @@ class Target:
     rewrites: tuple[Rewrite, ...] = ()
     place: Placer | None = None
     pooling: Pooling = one_pool
+    arithmetic: Arithmetic | None = None
 
     def rewritten(self, graph: Graph) -> Graph:
         for rewrite in self.rewrites:

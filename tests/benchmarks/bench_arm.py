@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
+from tensortap import Profiler
 from tests.benchmarks.harness import print_table
 from tests.support import emulator
 from tests.support.arm import RUNTIMES, Unsupported, run_on
@@ -20,8 +21,8 @@ MEASURED = emulator.HOME / "measured"
 
 
 def predict(runtime, model_path, feeds):
-    """The outputs by name that we expect of the runtime in fp16, or None where we cannot say."""
-    return None
+    run = Profiler(model_path, target=runtime).run(feeds)
+    return {x.name: run.tensor(x.name) for x in onnx.load(model_path).graph.output}
 
 
 def layout_cdla():

@@ -102,6 +102,8 @@ class Job:
         }
         # Any other option counts only where it is set, so that a store that predates it resumes.
         setup |= {key: value for key, value in settings.changed().items() if key not in setup}
+        if numerics.default.arithmetic:
+            setup["arithmetic"] = numerics.arithmetic_name
         if model.reference:
             setup["reference"] = fingerprint(model.reference.graph)
         method = Method(sampler, judge if is_judged else None)
@@ -113,6 +115,7 @@ class Job:
         keys = ("dataset", "target", "precision", "overflow", "keep_fp32")
         shared = {key: self.setup[key] for key in keys}
         model = self.method.sampler.model()
+        shared["arithmetic"] = self.method.sampler.numerics.arithmetic_name
         shared["declared"] = (
             None if self.method.sampler.numerics.default.outputs else model.declared_precision
         )

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.engine.progress import job_name
@@ -33,6 +34,12 @@ from tensortap.workflows.options.groups import Emulation, JobOptions, Output
 from tensortap.workflows.options.paths import Place
 
 _log = logging.getLogger(__name__)
+_NUMERICS: dict[str, Any] = {
+    "precision": None,
+    "overflow": "inf",
+    "arithmetic": "target",
+    "keep_fp32": (),
+}
 
 
 class Submission:
@@ -95,7 +102,7 @@ class Submission:
 
     def _job(self, name: str, store: str, settings: Settings) -> Job:
         # Jobs that differ only in their numerics share a model.
-        loading = replace(settings.only(Emulation), precision=None, overflow="inf", keep_fp32=())
+        loading = replace(settings.only(Emulation), **_NUMERICS)
         model = self._load(settings.model, loading, settings.reference)
         return Job.of(name, store, settings, model)
 

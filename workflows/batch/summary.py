@@ -86,6 +86,7 @@ class JobSummary:
     tensors: Sequence[BatchRow]
     worst: Sequence[WorstSample]
     transdata: TransDataSummary | None
+    arithmetic: str = "fp32"
     declared: str | None = None
     reference: str | None = None
     verdict: str | None = None

@@ -83,7 +83,7 @@ def _in_mixed_precision(
             f"form of them: {listing(sorted(unsupported))}."
         )
     file = _loaded(search, to.onnx, "host")
-    after = search.judged(file, Numerics(saturate=low.saturate))
+    after = search.judged(file, Numerics(saturate=low.saturate).computing(low.default.arithmetic))
     plan = search.samples.case(after.worst[0][1], file.judged_against(None), search.executor).plan
     fix = FixedModel(str(to.onnx), after.judgement.verdict, keep, *_low_shares(plan))
     return replace(fix, keep_dtype_path=str(to.keep_dtype) if to.keep_dtype else None), after

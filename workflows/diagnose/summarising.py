@@ -6,6 +6,7 @@ from dataclasses import replace
 from tensortap.ops.tensors import is_float
 from tensortap.pipeline.analysis.diagnosis.causes import conversion_causes, find_causes
 from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile
+from tensortap.pipeline.analysis.diagnosis.inner_faults import hazards
 from tensortap.pipeline.analysis.diagnosis.summary import (
     ROUNDING,
     Cause,
@@ -47,8 +48,9 @@ def summarise(search: Search, found: Found, dataset: str | None) -> DiagnosisSum
         minimal=keep_list.found is not None and keep_list.found.minimal,
         experiments=earlier + profile.experiments,
         outputs_after=after.judgement.outputs(model.graph.outputs),
-        hazards=profile.ranges.first_faults(keep_list.layers),
+        hazards=hazards(profile, keep_list.layers),
         tensors=[_tensor_error(profile, name) for name in profile.errors],
+        arithmetic=numerics.arithmetic_name,
         as_declared=declared is not None,
         reference=model.reference.name if model.reference else None,
         dataset=dataset,

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from numpy.typing import ArrayLike
 
+from tensortap.ops.formats.floats import FP16
 from tensortap.ops.tensors import Array, TensorType
 from tensortap.pipeline.analysis.verdict.cases import Case, Reference
 from tensortap.pipeline.analysis.verdict.judge import Judge
@@ -156,9 +157,12 @@ class Model:
             if given not in layers:
                 raise UserError(f"The model has no layer {given!r}.{did_you_mean(given, layers)}")
             keep.add(layers[given])
-        return Numerics.named(
-            emulation.precision or self._target.precision, emulation.overflow, keep
+        precision = emulation.precision or self._target.precision
+        has_fp16 = FP16.name in (precision, self.declared_precision)
+        arithmetic = (
+            self._target.arithmetic if has_fp16 and emulation.arithmetic == "target" else None
         )
+        return Numerics.named(precision, emulation.overflow, keep).computing(arithmetic)
 
     def _prepare(self, loaded: Graph) -> None:
         self._loaded, self.graph = loaded, self._target.rewritten(loaded)

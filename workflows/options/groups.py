@@ -135,13 +135,22 @@ class Emulation(Plugins):
     """The pipeline knows the targets, formats and layers, and refuses a wrong name."""
 
     target: str = _emulation(
-        "host", checks.word, "host, arm, opencl, ascend310 or ascend910b.", "NAME"
+        "host",
+        checks.word,
+        "host, arm, opencl, mnn, ncnn, ort-arm, ascend310 or ascend910b.",
+        "NAME",
     )
     precision: str | None = _emulation(
         None, checks.word, "What layers store. Default: the target's.", "fp32|fp16|bf16"
     )
     overflow: str = _emulation(
         "inf", checks.word, "What a value past the format's range becomes.", "inf|saturate"
+    )
+    arithmetic: str = _emulation(
+        "target",
+        checks.one_of("target", "fp32"),
+        "Sum as the target's kernels do, or round only what is stored.",
+        "target|fp32",
     )
     keep_fp32: tuple[str, ...] = _emulation(
         (), checks.names, "A layer that rounds nothing.", "LAYER", repeatable=True

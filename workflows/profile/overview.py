@@ -27,6 +27,8 @@ def setup_line(summary: Summary) -> str:
     parts = [summary.model, f"target {summary.target}", summary.precision]
     if summary.precision != "fp32":
         parts.append(f"overflow {summary.overflow}")
+    if summary.arithmetic != "fp32":
+        parts.append("the target's arithmetic")
     if summary.keep_fp32:
         parts.append(f"{len(summary.keep_fp32)} kept in fp32")
     return ", ".join(parts)

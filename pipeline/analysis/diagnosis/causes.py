@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tensortap.ops.tensors import is_float
 from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile
+from tensortap.pipeline.analysis.diagnosis.inner_faults import arithmetic_faults
 from tensortap.pipeline.analysis.diagnosis.ranges import POOR_DB, number
 from tensortap.pipeline.analysis.diagnosis.summary import CONVERSION, ROUNDING, Cause, Fault
 from tensortap.pipeline.analysis.diagnosis.suspects import local_snr
@@ -86,6 +87,8 @@ def _infinity_trail(profile: ErrorProfile, fault: Fault) -> str:
 
 def _faults(profile: ErrorProfile, name: str, decisive: bool) -> Iterator[Fault]:
     """What is wrong in a layer, the likeliest cause first. The last always applies."""
+    yield from profile.ranges.faults(name)
+    yield from arithmetic_faults(profile, name)
     yield from profile.ranges.faults(name, any_zero=decisive)
     layer = profile.wiring.layers[name]
     written = {

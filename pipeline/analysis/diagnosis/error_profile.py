@@ -76,6 +76,7 @@ class ErrorProfile:
         self.storage = storage_errors(self.graph.weights, self.roundings) | sources.tensors
         self.storage |= {name: errors.storage for name, errors in self.errors.items()}
         self.ranges = Ranges(self.graph, self.wiring, self.roundings, self.storage)
+        self.inside = records.inside
         self._tried = {frozenset[str](): self.outputs}
 
     def outputs_keeping(self, layers: Iterable[str]) -> Judgement:

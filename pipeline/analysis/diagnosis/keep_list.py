@@ -90,7 +90,8 @@ def _out_of_range(profile: ErrorProfile) -> Iterator[str]:
     """The layers with such a fault, and those that would flush to zero what it saves."""
     wiring = profile.wiring
     for name, layer in wiring.layers.items():
-        if any(profile.ranges.faults(name)):
+        overflows_inside = name in profile.inside and profile.inside[name].error.non_finite
+        if overflows_inside or any(profile.ranges.faults(name)):
             yield name
             zeroed = (t for t in layer.writes if t in profile.storage and profile.storage[t].zeroed)
             yield from (reader for tensor in zeroed for reader in wiring.readers[tensor])

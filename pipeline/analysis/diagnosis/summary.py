@@ -105,6 +105,7 @@ class DiagnosisSummary:
     outputs_after: Sequence[OutputVerdict]
     hazards: Sequence[Fault]
     tensors: Sequence[TensorError]
+    arithmetic: str = "fp32"
     as_declared: bool = False
     reference: str | None = None
     dataset: str | None = None

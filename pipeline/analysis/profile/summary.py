@@ -72,6 +72,7 @@ class Summary:
     tensors: tuple[Row, ...]
     memory: Memory
     transdata: TransDataSummary | None = None
+    arithmetic: str = "fp32"
     weight_faults: tuple[Fault, ...] = ()
 
 
@@ -94,6 +95,7 @@ def summarise(
         tensors=rows,
         memory=_memory(rows),
         transdata=summarise_plan(plan, numerics, records.seconds),
+        arithmetic=numerics.arithmetic_name,
         weight_faults=weight_faults(plan, numerics),
     )
 

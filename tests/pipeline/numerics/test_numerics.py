@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from onnx import TensorProto
 
+from tensortap.ops.arithmetic.peaks import ANY_DEVICE
 from tensortap.ops.formats.floats import BF16, FP16
 from tensortap.ops.formats.grids import Grid
 from tensortap.pipeline.engine.execution import execute
@@ -151,9 +152,9 @@ def test_a_grid_rounds_as_onnx_runtimes_quantize_and_dequantize_do(codes, shape,
         ("Conv", (1, 2000, 5, 5), (4, 1000, 2, 2), {"group": 2, "strides": [2, 1]}),
     ],
 )
-def test_a_layer_sums_in_its_accumulator(op, x, w, attributes):
+def test_a_layer_sums_as_its_arithmetic_says(op, x, w, attributes):
     """From 2,048 on, adding 1 changes no fp16 number."""
-    numerics = Numerics(layers={"y": LayerNumerics(accumulator=FP16)})
+    numerics = Numerics(layers={"y": LayerNumerics(outputs=FP16, arithmetic=ANY_DEVICE)})
 
     def result(x, w, blocks):
         model = build([node(op, "x w", "y", **attributes)], {"x": x}, {"w": w})

@@ -35,7 +35,12 @@ from tensortap.workflows.output.text.diagnosis import (
     samples_sentence,
     setup_of,
 )
-from tensortap.workflows.output.text.verdict import output_state, worst_first, worst_snr
+from tensortap.workflows.output.text.verdict import (
+    output_state,
+    storage_only_lines,
+    worst_first,
+    worst_snr,
+)
 from tensortap.workflows.profile.overview import Headline, Tone, format_of
 from tensortap.workflows.text import counted, decibels, short_name, whole
 
@@ -60,6 +65,7 @@ def diagnosis_page(summary: DiagnosisSummary) -> Page:
     worst = worst_first(summary.outputs)[0]
     notes = [samples_sentence(summary)] * bool(summary.dataset)
     notes.append(f"Output {worst.name}: {output_state(worst)}")
+    notes += storage_only_lines(summary.target, summary.precision)
     sections = list(_sections(summary))
     return Page(
         "Diagnosis",

@@ -15,7 +15,12 @@ from tensortap.workflows.batch.summary import (
 from tensortap.workflows.output.text.columns import Column, styled_table
 from tensortap.workflows.output.text.table import open_dims, wrapped
 from tensortap.workflows.output.text.transdata import transdata_text
-from tensortap.workflows.output.text.verdict import output_state, samples_line, worst_first
+from tensortap.workflows.output.text.verdict import (
+    output_state,
+    samples_line,
+    storage_only_lines,
+    worst_first,
+)
 from tensortap.workflows.text import pasteable, printable
 
 _SAMPLES_SHOWN = 5
@@ -131,6 +136,7 @@ def totals(summary: JobSummary) -> Iterator[str]:
         )
         for output in worst_first(summary.outputs)[:_SAMPLES_SHOWN]:
             yield f"  {output.name}: {output_state(output)}"
+        yield from storage_only_lines(summary.target, precision_of(summary))
     elif summary.output_snr_db is not None:
         snr = _decibels(summary.output_snr_db)
         yield f"With all samples pooled, the worst output is at {snr} dB against float32."

@@ -19,7 +19,12 @@ from tensortap.pipeline.analysis.diagnosis.summary import (
 from tensortap.pipeline.analysis.verdict.records import OutputVerdict
 from tensortap.pipeline.errors import listing
 from tensortap.workflows.output.text.columns import Column, lay_out
-from tensortap.workflows.output.text.verdict import output_state, samples_line, worst_first
+from tensortap.workflows.output.text.verdict import (
+    output_state,
+    samples_line,
+    storage_only_lines,
+    worst_first,
+)
 from tensortap.workflows.text import counted, decibels, pasteable, printable
 
 T = TypeVar("T")
@@ -63,6 +68,8 @@ def diagnosis_text(summary: DiagnosisSummary, width: int, every_kept: bool = Fal
     if summary.dataset:
         screen.say(samples_sentence(summary))
     _outputs(screen, summary.outputs)
+    for line in storage_only_lines(summary.target, summary.precision):
+        screen.say(line, "dim")
     faults = summary.main_causes
     for number, cause in enumerate(screen.first_of(faults, _MAX_CAUSES), 1):
         _cause(screen, number, cause)

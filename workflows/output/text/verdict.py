@@ -30,6 +30,15 @@ def output_state(output: OutputVerdict) -> str:
     return ", ".join(words) + (f": {output.explanation}" if says_more else "")
 
 
+def storage_only_lines(target: str, precision: str) -> list[str]:
+    """For a verdict in fp16 that no device's arithmetic went into."""
+    words = (
+        "This covers storage only. A runtime that also sums in fp16 can do worse: "
+        "give --target arm, mnn, ncnn, ort-arm or opencl."
+    )
+    return [words] * ((target, precision) == ("host", "fp16"))
+
+
 def samples_line(degraded: int, samples: int, worst: str | None) -> str:
     line = f"{degraded:,} of {samples:,} samples {'is' if degraded == 1 else 'are'} degraded"
     return f"{line}; the worst is {worst}." if worst else f"{line}."
