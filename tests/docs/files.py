@@ -10,7 +10,7 @@ from PIL import Image
 
 from tests.docs.pages import ROOT, blocks
 from tests.support.models import build, node, normal
-from tests.support.outside import paddle_model, real_model
+from tests.support.outside import data_file, paddle_model, real_model
 
 _PIXELS = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype=np.uint8)
 _IMAGE = normal(1, 3, 224, 224)
@@ -51,6 +51,8 @@ _MAKERS = {
     "image.bin": np.repeat(_IMAGE, 4, axis=0).tofile,
     "test_data_set_0": _test_data,
     "ch_PP-OCRv4_det_infer": lambda path: path.symlink_to(paddle_model("det4")),
+    "cls_infer": lambda path: path.symlink_to(paddle_model("cls")),
+    "cls_fp16.nb": lambda path: path.symlink_to(data_file("arm/cls_fp16.nb")),
     "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx": lambda _: real_model("minilm"),
     "ops.json": lambda path: path.write_text(_first_block("vision.md", "json")),
     "jobs.toml": lambda path: path.write_text(_first_block("batch.md", "toml")),

@@ -182,7 +182,7 @@ def test_arm_casts_only_in_low_precision(tmp_path):
 
 
 def test_an_unknown_target_is_refused_with_the_known_ones():
-    with pytest.raises(UserError, match=r"no target 'metal'.*'arm'.*'host', 'opencl'"):
+    with pytest.raises(UserError, match=r"no target 'metal'.*'arm'.*'host'.*'opencl'"):
         Profiler("example:segmenter", target="metal")
 
 
