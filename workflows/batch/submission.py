@@ -64,7 +64,8 @@ class Submission:
             self._store = located(output)
             settings = Settings(model=os.fspath(model), dataset=os.fspath(dataset), **vars(options))
             job = self._job("", self._store, settings)
-            self._jobs = [replace(job, name=job_name(settings.model, job.setup["precision"]))]
+            precision = job.heading["declared"] or job.heading["precision"]
+            self._jobs = [replace(job, name=job_name(settings.model, precision))]
         if overwrite:
             check_writable(self._store, overwrite)
             return

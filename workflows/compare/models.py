@@ -20,7 +20,7 @@ from tensortap.workflows.compare.result import AddedError, Comparison, summarise
 from tensortap.workflows.compare.verdict import locate
 from tensortap.workflows.formats.side import Entry, Side
 from tensortap.workflows.inputs.judging import Samples
-from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.inputs.model import Model, counterparts
 from tensortap.workflows.inputs.sampling import without_notes
 from tensortap.workflows.options.groups import Emulation, Metrics, Placement, SampleOrDataset
 from tensortap.workflows.placement import open_executor
@@ -59,7 +59,9 @@ def compare_models(reference: str, other: str, keywords: dict[str, Any]) -> Comp
             _log.warning(f"{other} stops, so no tensor inside it is compared. {reason}")
             found = {}
     pairs = [pair for pair in pairs if pair.other.name in found]
-    for pair in _unpaired_outputs(pairs, sides, theirs.plan):
+    for pair in _unpaired_outputs(
+        pairs, sides, theirs.plan, counterparts(model.graph, original.graph)
+    ):
         pairs.append(pair)
         found[pair.other.name] = Difference(outcome.judgement.counted[pair.other.name].deviation)
     outputs = outcome.judgement.outputs(model.graph.outputs)
@@ -105,17 +107,22 @@ def _side(label: str, plan: Plan) -> Side:
     return Side(label, tuple(entries), model=label)
 
 
-def _unpaired_outputs(pairs: Sequence[Pair], sides: Sequence[Side], plan: Plan) -> list[Pair]:
+def _unpaired_outputs(
+    pairs: Sequence[Pair], sides: Sequence[Side], plan: Plan, names: Mapping[str, str]
+) -> list[Pair]:
     """The judge has seen every output, even a weight or an input that no layer writes."""
     paired = {pair.other.name for pair in pairs}
 
-    def entry(side: Side, name: str) -> Entry:
-        shape, dtype = plan.facts.shapes.get(name, ()), plan.facts.dtypes[name].name
+    def entry(side: Side, name: str, output: str) -> Entry:
+        shape, dtype = plan.facts.shapes.get(output, ()), plan.facts.dtypes[output].name
         written = (entry for entry in side.entries if entry.name == name)
         return next(written, Entry(name, name, shape, dtype, output=True))
 
-    names = (name for name in dict.fromkeys(plan.graph.outputs) if name not in paired)
-    return [Pair(entry(sides[0], name), entry(sides[1], name), "name") for name in names]
+    return [
+        Pair(entry(sides[0], name, output), entry(sides[1], output, output), "name")
+        for output, name in names.items()
+        if output not in paired
+    ]
 
 
 def _added_errors(plan: Plan, rows: Sequence[Measurement]) -> Iterator[AddedError]:

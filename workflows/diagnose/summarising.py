@@ -97,8 +97,8 @@ def _warnings(model: Model, found: Found) -> Iterator[str]:
         for part in record.parts:
             if part.next_to_zero and part.snr_db < profile.judge.min_snr:
                 yield (
-                    f"Channels {part.start} to {part.stop - 1} of {name!r} are next to zero in "
-                    "float32, and are not judged. Give inputs on which they hold something."
+                    f"The part [{part.start}:{part.stop}] of {name!r} on axis {part.axis} is next "
+                    "to zero in float32, and is not judged. Give inputs on which it is not."
                 )
     if profile.failure:
         yield f"In low precision the model stops. {profile.failure}"

@@ -3,6 +3,7 @@
 import copy
 import functools
 import os
+import re
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
@@ -32,6 +33,7 @@ from tensortap.workflows.options.groups import Emulation, Filling, Metrics
 from tensortap.workflows.options.paths import Place
 
 _PLANS_KEPT = 16
+_CONVERSIONS = re.compile(r"(/(layout|precision|target)_trans)+$")
 
 
 class Model:
@@ -68,10 +70,10 @@ class Model:
         return self._fed(fed) if fed else self
 
     def judged_against(self, reference: "Model | None") -> "Model":
-        if reference and (theirs := _interface(reference.graph)) != _interface(self.graph):
+        if reference and not _has_the_interface(self.graph, reference.graph):
             raise UserError(
                 f"{self.name} {_interface(self.graph)}, but its reference {reference.name} "
-                f"{theirs}. Give two forms of one model."
+                f"{_interface(reference.graph)}. Give two forms of one model."
             )
         model = copy.copy(self)
         model.reference = reference
@@ -126,10 +128,12 @@ class Model:
         if self.reference:
             exact = self.reference.feeds({**feeds, **given}, filling)
             reference = Reference.of(self.reference.plan(exact, parallelism), exact, executor)
+            reference = reference.renamed(counterparts(self.graph, self.reference.graph))
         return Case(self.plan(feeds, parallelism, numerics), feeds, reference)
 
     def judge(self, metrics: Metrics) -> Judge:
-        return Judge.of(metrics.metrics, metrics.min_snr, self.graph.outputs)
+        judged = counterparts(self.graph, (self.reference or self).graph)
+        return Judge.of(metrics.metrics, metrics.min_snr, judged)
 
     def unseen_conversion(self) -> Iterator[str]:
         """A warning, for a converted model that is its own reference."""
@@ -193,7 +197,21 @@ class Model:
         )
 
 
+def counterparts(graph: Graph, reference: Graph) -> dict[str, str]:
+    """The reference's name for each output that it has too. A device's ends in its conversions."""
+    names = {
+        name: name if name in reference.outputs else _CONVERSIONS.sub("", name)
+        for name in graph.outputs
+    }
+    return {ours: theirs for ours, theirs in names.items() if theirs in reference.outputs}
+
+
+def _has_the_interface(graph: Graph, reference: Graph) -> bool:
+    """It may have further outputs, which nothing is held against."""
+    ours, theirs = ({given.name for given in side.inputs} for side in (graph, reference))
+    return ours == theirs and {*counterparts(graph, reference).values()} == {*reference.outputs}
+
+
 def _interface(graph: Graph) -> str:
-    """Every name, since two models are held to the same."""
     inputs, outputs = sorted(given.name for given in graph.inputs), sorted(set(graph.outputs))
     return f"takes {inputs} and gives {outputs}"

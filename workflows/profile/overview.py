@@ -10,6 +10,7 @@ import numpy as np
 from tensortap.ops.formats.floats import BF16, FP16, FloatFormat
 from tensortap.ops.tensors import is_float
 from tensortap.pipeline.analysis.profile.summary import Row, Summary
+from tensortap.pipeline.targets.table import find_target
 from tensortap.workflows.options.groups import Emulation
 from tensortap.workflows.text import counted, pasteable, short_name, size
 
@@ -95,10 +96,12 @@ def diagnose_command(summary: Summary) -> str | None:
     """For a profile in low precision, whose finite outputs may still be wrong."""
     if summary.precision == "fp32":
         return None
+    has_choice = summary.precision == FP16.name and find_target(summary.target).arithmetic
     emulation = Emulation(
         target=summary.target,
         precision=summary.precision,
         overflow=summary.overflow,
+        arithmetic=summary.arithmetic if has_choice else "target",
         keep_fp32=tuple(summary.keep_fp32),
     )
     return pasteable(shlex.join(["tensortap", "diagnose", summary.model, *emulation.flags()]))

@@ -25,6 +25,13 @@ class Reference(NamedTuple):
         run: Execution[Any] = execute(plan, feeds, [EXACT], {}, executor)
         return cls(run.outputs[0], origins(plan))
 
+    def renamed(self, names: Mapping[str, str]) -> "Reference":
+        """`names` has the present name for each new one."""
+        return Reference(
+            {new: self.outputs[old] for new, old in names.items()},
+            {new: self.origins[old] for new, old in names.items()},
+        )
+
 
 class Case(NamedTuple):
     """Without a `reference`, the model is its own, in float32."""

@@ -188,4 +188,6 @@ def test_a_profile_flags_weights_and_points_to_diagnose(cli, tmp_path):
     printed = cli("profile", "model.onnx", "-i", "in.npz", "--precision", "fp16").out
     assert "The weight variance reaches 20,000,000" in printed
     assert printed.endswith("\n  tensortap diagnose model.onnx --precision fp16\n")
+    flags = "--target mnn --precision fp16 --arithmetic fp32"
+    assert cli("profile", "model.onnx", *flags.split()).out.endswith(f"model.onnx {flags}\n")
     assert "diagnose" not in cli("profile", "model.onnx", "-i", "in.npz").out

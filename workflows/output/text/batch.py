@@ -94,9 +94,14 @@ def _add_samples(text: Text, summary: JobSummary, width: int, samples_shown: int
 
 
 def setup_line(summary: JobSummary) -> str:
-    return (
-        f"{summary.model} over {summary.dataset}, target {summary.target}, {precision_of(summary)}"
-    )
+    parts = [
+        f"{summary.model} over {summary.dataset}",
+        f"target {summary.target}",
+        precision_of(summary),
+    ]
+    if summary.reference:
+        parts.append(f"outputs against {summary.reference}, rows against its own float32 run")
+    return ", ".join(parts)
 
 
 def precision_of(summary: JobSummary) -> str:

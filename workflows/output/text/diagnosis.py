@@ -188,9 +188,16 @@ def fix_title(fix: FixedModel) -> str:
     return f"Wrote {fix.path}, {how}. Run in low precision{exception}, it is {fix.verdict}"
 
 
+def _floored(share: float) -> str:
+    """So that 100% is all of it."""
+    return f"{math.floor(share * 1000) / 1000:.1%}"
+
+
 def fix_sentences(fix: FixedModel, summary: DiagnosisSummary) -> Iterator[str]:
     shares = {"the work": fix.low_work_share, "the weights' bytes": fix.low_bytes_share}
-    if known := [f"{share:.1%} of {what}" for what, share in shares.items() if share is not None]:
+    if known := [
+        f"{_floored(share)} of {what}" for what, share in shares.items() if share is not None
+    ]:
         yield f"In low precision: {' and '.join(known)}."
     if fix.method == "keep" and list(fix.keep_fp32) != list(summary.keep_fp32):
         yield f"No layers are fused in the file, so it keeps {listing(fix.keep_fp32)}."

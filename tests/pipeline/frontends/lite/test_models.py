@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tensortap import Profiler
+from tensortap import Profiler, compare
 from tests.pipeline.frontends.lite.network import FEEDS
 from tests.support.oracles import assert_same, session
 from tests.support.outside import data_file, paddle_model, real_inputs
@@ -120,3 +120,11 @@ def test_the_direction_classifier_is_its_paddle_model_on_arm():
     keys = ("alias", "kernel", "shape", "mean", "std")
     expected = [[row[key] for key in keys] for row in twin.to_dict()["tensors"]]
     assert [[row[key] for key in keys] for row in ours[:-1]] == expected
+
+
+def test_compare_runs_a_file_beside_its_paddle_model():
+    found = compare(
+        paddle_model("cls"), data_file("arm/cls_fp16.nb"), inputs=real_inputs("cls")
+    ).to_dict()
+    assert (found["verdict"], found["precision"], len(found["tensors"])) == ("match", "fp16", 104)
+    assert [output["name"] for output in found["outputs"]] == ["softmax_0.tmp_0/precision_trans"]
