@@ -109,7 +109,9 @@ class _Program:
                 self._leave_headroom(keys[operand], peak, power)
         divisor = divisor_of(node)
         if divisor is not None and (seen := self.magnitudes.get(node.inputs[divisor])):
-            self._keep_above(keys[divisor], seen.least + node.attributes.get("epsilon", 0))
+            least = seen.least + node.attributes.get("epsilon", 0)
+            has_digits = least >= 2 ** (self._bottom + _FOOTROOM_BITS)  # enough for an extreme
+            self._keep_above(keys[divisor], max(least, 2**self._normal) if has_digits else least)
 
     def _weight(self, read: Read, is_addend: bool) -> Key:
         """Exporters share a scalar between unrelated nodes, so each may have its own."""

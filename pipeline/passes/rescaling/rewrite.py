@@ -50,7 +50,8 @@ class _Rewriter:
         self._graph, self._magnitudes, self._exponents = graph, magnitudes, exponents
         self._taken = {*graph.weights, *(given.name for given in graph.inputs)}
         self._taken.update(name for layer in graph.layers for name in (layer.name, *layer.written))
-        self._versions = {(name, 0): name for name in graph.outputs}
+        self._versions = {(name, 0, 0.0): name for name in graph.outputs}
+        self._products: dict[tuple[str, int], str] = {}
         self._named = set(graph.outputs)  # the weights whose own name one version already has
 
     def add(self, layer: Layer) -> None:
@@ -74,43 +75,49 @@ class _Rewriter:
         if name not in self._magnitudes:
             return name
         if name in self._graph.weights:
-            return self._weight(name, exponent if self._magnitudes[name].peak else 0)
+            offset = self._variance_offset(node) if at == VARIANCE else 0.0
+            return self._weight(name, exponent if self._magnitudes[name].peak else 0, offset)
         return self._multiplied(name, exponent - self._exponents.get(name, 0), node.opset)
 
-    def _weight(self, name: str, exponent: int) -> str:
-        if (name, exponent) not in self._versions:
+    def _weight(self, name: str, exponent: int, offset: float) -> str:
+        if (key := (name, exponent, offset)) not in self._versions:
             new = self._fresh(f"{name}_scaled") if name in self._named else name
             self._named.add(name)
-            self._versions[name, exponent] = new
+            self._versions[key] = new
             self.weights[new] = source = self._graph.weights[name]
             if exponent:
-                self.weights[new] = Recipe(_scaled, (source, 2.0**exponent), source.type)
+                self.weights[new] = Recipe(_scaled, (source, 2.0**exponent, offset), source.type)
                 self.scalings.append(Scaling("weight", new, 2.0**exponent))
-        return self._versions[name, exponent]
+        return self._versions[key]
 
     def _multiplied(self, name: str, exponent: int, opset: int) -> str:
-        if exponent and (name, exponent) not in self._versions:
-            new = self._versions[name, exponent] = self._fresh(f"{name}_scaled")
+        if exponent and (name, exponent) not in self._products:
+            new = self._products[name, exponent] = self._fresh(f"{name}_scaled")
             factor = self._fresh(f"{new}_factor")
             self.weights[factor] = MemorySource(np.array(2.0**exponent, FLOAT32))
             self.layers.append(
                 Layer(new, "Mul", (Node("Mul", (name, factor), (new,), opset),), (new,))
             )
             self.scalings.append(Scaling("layer", new, 2.0**exponent))
-        return self._versions[name, exponent] if exponent else name
+        return self._products[name, exponent] if exponent else name
 
     def _epsilon_exponent(self, node: Node) -> int:
-        """That of the variance, unless float32 loses the epsilon beside it in any case."""
         if node.domain:
             return 0
         if node.op in SCALE_BLIND_NORMS:
             return 2 * self._exponent(node, 0)
-        if node.op != "BatchNormalization" or not (exponent := self._exponent(node, VARIANCE)):
-            return 0
-        variance = node.inputs[VARIANCE]
-        least = self._magnitudes[variance].least * min(1, 2.0**exponent)
-        is_lost = node.attributes.get("epsilon", _DEFAULT_EPSILON) < least * np.finfo(FLOAT32).eps
-        return 0 if is_lost and variance in self._graph.weights else exponent
+        if node.op == "BatchNormalization" and not self._variance_offset(node):
+            return self._exponent(node, VARIANCE)
+        return 0
+
+    def _variance_offset(self, node: Node) -> float:
+        """What a batch norm's variance can take on in place of its epsilon, which then stays."""
+        if node.op != "BatchNormalization" or node.inputs[VARIANCE] not in self._graph.weights:
+            return 0.0
+        seen = self._magnitudes.get(node.inputs[VARIANCE], Magnitude())
+        factor = 2.0 ** self._exponent(node, VARIANCE)
+        offset: float = node.attributes.get("epsilon", _DEFAULT_EPSILON) * (factor - 1)
+        return offset if seen.peak and seen.least * factor + offset >= 0 else 0.0
 
     def _fresh(self, stem: str) -> str:
         names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
@@ -118,5 +125,5 @@ class _Rewriter:
         return chosen
 
 
-def _scaled(block: Block, source: Source, factor: float) -> Array:
-    return np.asarray(source.read(block) * factor)
+def _scaled(block: Block, source: Source, factor: float, offset: float) -> Array:
+    return np.asarray(source.read(block) * factor + offset)

@@ -11,7 +11,7 @@ from tensortap.pipeline.passes.rescaling.masks import mask_constants
 from tensortap.pipeline.passes.rescaling.rewrite import rescale
 from tests.support.faults import scalars
 from tests.support.models import build, ints, node, normal
-from tests.support.oracles import runtime_tensors
+from tests.support.oracles import runtime_tensors, snr_db
 
 SHAPE = (2, 4, 4, 4)
 WEIGHTS = {
@@ -143,6 +143,20 @@ def test_room_is_left_for_what_grows_inside_a_layer(tmp_path, reader, growth):
     assert after * growth < FP16.largest / 2 < before * growth
     assert before < FP16.largest / 4
     assert {scaling.kind for scaling in scalings} == {"weight"}
+
+
+@pytest.mark.parametrize(("least", "changes_epsilon"), [(100, False), (0, True)])
+def test_a_batch_norm_keeps_its_epsilon_if_its_variance_can_make_up(
+    tmp_path, least, changes_epsilon
+):
+    norm = node("BatchNormalization", "x gain bias bias variance", "y", epsilon=0.1)
+    weights = {name: WEIGHTS[name] for name in ("gain", "bias")}
+    weights["variance"] = np.array([least, 200, 300, 1e6], np.float32)
+    model, feeds = build([norm], {"x": SHAPE}, weights), {"x": normal(*SHAPE)}
+    new, scalings = rescaled(model, magnitudes_of(model, feeds), tmp_path)
+    assert "variance" in {scaling.name for scaling in scalings}
+    assert ("epsilon" in {scaling.kind for scaling in scalings}) == changes_epsilon
+    assert snr_db(runtime_tensors(model, feeds)["y"], runtime_tensors(new, feeds)["y"]) > 120
 
 
 @pytest.mark.parametrize(("last", "expected"), [("Softmax", ["huge"]), ("Sigmoid", [])])

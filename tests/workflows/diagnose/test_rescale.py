@@ -6,6 +6,9 @@ import onnx
 import pytest
 
 from tensortap import UserError, diagnose
+from tensortap.pipeline.export.paddle import weights_file, write_paddle
+from tensortap.pipeline.frontends.load import load_model
+from tensortap.pipeline.frontends.paddle.files import find_weights
 from tensortap.workflows.diagnose.result import open_diagnosis
 from tests.support.arm import RUNTIMES, run_on
 from tests.support.faults import emulated, named, overflow, planted, scalars
@@ -185,6 +188,13 @@ def test_the_paddle_detector_stays_a_paddle_model(tmp_path):
     found = diagnose(paddle_model("det4"), feeds, fix=path, fix_by="rescale").to_dict()["fix"]
     assert (found["path"], found["verdict"]) == (str(path), "ok")
     assert float(found["float32_snr_db"]) >= 80
+
+
+@pytest.mark.parametrize(("name", "suffix"), [("pir_cnn", ".json"), ("seg", ".pdmodel")])
+def test_weights_are_written_as_paddle_writes_them(tmp_path, name, suffix):
+    origin = load_model(str(paddle_model(name))).header.paddle
+    write_paddle(origin, {}, path := tmp_path / f"copy{suffix}")
+    assert weights_file(path).read_bytes() == find_weights(origin.program).read_bytes()
 
 
 @pytest.mark.arm
