@@ -183,11 +183,17 @@ def test_a_real_model_needs_no_float32_layer(fix, name):
     assert fix(real_model(name), real_inputs(name))["verdict"] == "ok"
 
 
-def test_the_paddle_detector_stays_a_paddle_model(tmp_path):
-    path, feeds = tmp_path / "fixed.pdmodel", real_inputs("det4")
-    found = diagnose(paddle_model("det4"), feeds, fix=path, fix_by="rescale").to_dict()["fix"]
-    assert (found["path"], found["verdict"]) == (str(path), "ok")
-    assert float(found["float32_snr_db"]) >= 80
+def text_crop():
+    return {"x": np.load(data_file("arm/det4_b.npz"))["input/x"]}
+
+
+@pytest.mark.parametrize("target", ["arm", *RUNTIMES])
+def test_the_paddle_detector_is_fixed_for_each_runtime_and_stays_a_paddle_model(tmp_path, target):
+    path, options = tmp_path / "fixed.pdmodel", {"target": target, "precision": "fp16"}
+    found = diagnose(paddle_model("det4"), text_crop(), fix=path, fix_by="rescale", **options)
+    fix = found.to_dict()["fix"]
+    assert (found.verdict, fix["path"], fix["verdict"]) == ("degraded", str(path), "ok")
+    assert float(fix["float32_snr_db"]) >= 80
 
 
 @pytest.mark.parametrize(("name", "suffix"), [("pir_cnn", ".json"), ("seg", ".pdmodel")])
@@ -200,7 +206,7 @@ def test_weights_are_written_as_paddle_writes_them(tmp_path, name, suffix):
 @pytest.mark.arm
 @pytest.mark.parametrize("runtime", RUNTIMES)
 def test_the_rescaled_detector_works_on_a_real_runtime(fix, tmp_path, runtime):
-    crop = {"x": np.load(data_file("arm/det4_b.npz"))["input/x"]}
+    crop = text_crop()
     fix(real_model("det4"), real_inputs("det4"))
     (actual,) = run_on(runtime, tmp_path / "fixed.onnx", crop).values()
     found, expected = actual > 0.3, outputs(real_model("det4"), crop) > 0.3
