@@ -94,7 +94,7 @@ def matmul(device: Device, a: Array, b: Array) -> Array:
     rows = math.prod(left[:-1] if len(right) < 3 else left[-2:-1])
     scheme = _chains(device, Product(left[-1], math.prod(right[1:][-1:]), rows))
     out = multiplied(device.adder, scheme, np.atleast_2d(a), b if b.ndim > 1 else b[:, None])
-    return out.reshape(*out.shape[:-2], *a.shape[-2:-1], *b.shape[1:][-1:])
+    return out.reshape((*out.shape[:-2], *a.shape[-2:-1], *b.shape[1:][-1:]))
 
 
 @on_device("Gemm")

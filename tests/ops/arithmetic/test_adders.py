@@ -1,6 +1,7 @@
 """The fp16 steps against exact arithmetic in NumPy. These run on aarch64 too."""
 
 import os
+import platform
 import subprocess
 import sys
 
@@ -11,7 +12,8 @@ from tensortap.ops.arithmetic.adders import Adder, Watcher
 from tensortap.ops.arithmetic.schemes import Chains
 from tensortap.ops.arithmetic.sums import multiplied
 
-EVERY_HALF = np.arange(1 << 16, dtype="u2").view("f2").astype("f4")
+with np.errstate(invalid="ignore"):  # some are signalling NaNs
+    EVERY_HALF = np.arange(1 << 16, dtype="u2").view("f2").astype("f4")
 
 
 def half(x):
@@ -55,8 +57,9 @@ def test_the_watcher_sees_a_total_that_is_gone_by_the_end():
     assert watcher.peak == 80_000
 
 
-def test_another_process_without_fp16_instructions_gives_the_same_bits():
-    generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+@pytest.mark.parametrize("features", ["", "+avx,+f16c"][: 1 + (platform.machine() == "x86_64")])
+def test_another_process_with_fewer_instructions_gives_the_same_bits(features):
+    generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     command = [
         sys.executable,
         "-m",
