@@ -31,8 +31,8 @@ def exact(feeds, tmp_path_factory):
     return store
 
 
-def log_of(model, feeds, folder, target):
-    run = Profiler(model, target=target, precision="fp16", blocks=1).run(feeds)
+def log_of(model, feeds, folder, target, **options):
+    run = Profiler(model, target=target, precision="fp16", blocks=1, **options).run(feeds)
     Path(folder, "device.log").write_text(lite_table(run._summary))
     return folder / "device.log"
 
@@ -74,6 +74,14 @@ def transposed_window(kernel, x, w, *rest, **attributes):
     return kernel(x, wrong, *rest, **attributes)
 
 
+def planted(fault, kernel):
+    def on_device(device, *arguments, **attributes):
+        return fault(functools.partial(kernel.on_device, device), *arguments, **attributes)
+
+    function = functools.partial(fault, kernel.function)
+    return replace(kernel, function=function, on_device=kernel.on_device and on_device)
+
+
 def lost_channels(kernel, x, w, *rest, **attributes):
     wrong = w * (np.arange(64) < 60)[:, None, None] if w.shape == (24, 64, 1, 1) else w
     return kernel(x, wrong, *rest, **attributes)
@@ -89,9 +97,12 @@ def lost_channels(kernel, x, w, *rest, **attributes):
     ],
 )
 def test_a_wrong_kernel_is_named(exact, feeds, tmp_path, monkeypatch, target, op, fault, tensor):
-    wrong = [replace(k, function=functools.partial(fault, k.function)) for k in KERNELS["", op]]
-    monkeypatch.setitem(KERNELS, ("", op), wrong)
-    log = log_of(data_file("paddle/seg"), feeds, tmp_path, target)
+    """A device's own sums can hide a faint fault, except from a run that has them too."""
+    model, emulated = data_file("paddle/seg"), tmp_path / "emulated"
+    Profiler(model, target=target, precision="fp16").run(feeds, output=emulated)
+    monkeypatch.setitem(KERNELS, ("", op), [planted(fault, kernel) for kernel in KERNELS["", op]])
+    assert compare(emulated, log_of(model, feeds, tmp_path, target)).first_divergence == tensor
+    log = log_of(model, feeds, tmp_path, target, arithmetic="fp32")
     assert compare(exact, log).first_divergence == tensor
 
 

@@ -72,7 +72,8 @@ def test_samples_that_failed_are_on_every_page_over_a_dataset(stores, cli, tmp_p
 
 def test_a_diagnosis_names_the_lost_part_at_the_top(tmp_path):
     found = diagnose(saved(heads.head(vanishing=True), tmp_path), heads.FEEDS)
-    (note,) = diagnosis_page(found._summary).notes
+    note, scope = diagnosis_page(found._summary).notes
+    assert scope.startswith("This covers storage only.")
     assert note.endswith("channels 4 to 6 of y (scores) are all zero")
 
 
