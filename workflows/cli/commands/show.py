@@ -29,7 +29,6 @@ def show(
     """
     from tensortap.pipeline.store.locations import located
     from tensortap.pipeline.store.reader import read_kind
-    from tensortap.workflows.transdata import open_transdata
 
     kind = read_kind(located(store))
     if kind == "profile":
@@ -44,6 +43,8 @@ def show(
     elif kind == "diagnosis":
         _show_diagnosis(located(store), json)
     else:
+        from tensortap.workflows.transdata import open_transdata
+
         output.print_transdata(open_transdata(store), json)
 
 
