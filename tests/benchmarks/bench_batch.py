@@ -52,7 +52,7 @@ def peaks(folder, counts):
     print_table(["Samples of the classifier", "Peak RSS (MB)", "Against the first"], rows)
 
 
-def main(detector_samples=200, classifier_samples=(500, 5000)):
+def main(detector_samples=60, classifier_samples=(300, 3000)):
     with tempfile.TemporaryDirectory() as folder:
         rates(Path(folder), detector_samples)
         peaks(Path(folder), classifier_samples)
