@@ -62,7 +62,7 @@ class PrecisionState:
         try:
             device = self.device(step, arguments)
             result = step.on_device(device, *arguments) if device and step.on_device else None
-            if self.numerics.local and step.inside:
+            if self.numerics.local:
                 self._look_inside(step, arguments, device, result)
             offer(room)
             result = step.function(*arguments) if result is None else result

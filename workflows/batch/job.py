@@ -114,11 +114,9 @@ class Job:
         """The first keys of the summary."""
         keys = ("dataset", "target", "precision", "overflow", "keep_fp32")
         shared = {key: self.setup[key] for key in keys}
-        model = self.method.sampler.model()
-        shared["arithmetic"] = self.method.sampler.numerics.arithmetic_name
-        shared["declared"] = (
-            None if self.method.sampler.numerics.default.outputs else model.declared_precision
-        )
+        sampler = self.method.sampler
+        shared["arithmetic"] = sampler.numerics.arithmetic_name
+        shared["declared"] = sampler.model().runs_as_declared(sampler.numerics)
         return {
             "model": self.settings.model,
             **shared,

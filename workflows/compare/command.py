@@ -13,10 +13,10 @@ from tensortap.workflows.compare.limits import limits_for
 from tensortap.workflows.compare.matching import Pair, match
 from tensortap.workflows.compare.measuring import Measurement, measure_all
 from tensortap.workflows.compare.models import compare_models
-from tensortap.workflows.compare.outputs import judge_outputs
+from tensortap.workflows.compare.outputs import judge_outputs, possible_outputs
 from tensortap.workflows.compare.result import Comparison, entries_of, summarise
 from tensortap.workflows.compare.sides import read_sides
-from tensortap.workflows.compare.verdict import has_all_outputs, is_output, locate
+from tensortap.workflows.compare.verdict import has_all_outputs, locate
 from tensortap.workflows.formats.side import Side
 from tensortap.workflows.options.declaration import takes
 from tensortap.workflows.options.groups import (
@@ -66,7 +66,7 @@ def _compare_runs(reference: str, other: str, metrics: Metrics, has_limit: bool)
     measurements, sample = measure_all(pairs, limits)
     measurements, outputs = judge_outputs(measurements, limits, metrics)
     decides = metrics.metrics or any(has_all_outputs(measurements, x) for x in (ours, theirs))
-    ok = all(found.ok for found in [*filter(is_output, measurements)] or measurements)
+    ok = all(found.ok for found in possible_outputs(measurements))
     verdict = locate(measurements, limits, (ours, theirs), ok if decides else None)
     if verdict.first is None:
         _check_coverage(ours, theirs, pairs, measurements)

@@ -24,11 +24,15 @@ _log = logging.getLogger(__name__)
 _MAX_VALUES, _MAX_IF_UNKNOWN = 1 << 25, 1 << 22
 
 
+def possible_outputs(measurements: Sequence[Measurement]) -> Sequence[Measurement]:
+    """Where neither side says which tensors are outputs, any may be."""
+    return [*filter(is_output, measurements)] or measurements
+
+
 def judge_outputs(
     measurements: Sequence[Measurement], limits: Limits, metrics: Metrics
 ) -> tuple[list[Measurement], list[OutputVerdict]]:
-    """Where neither side says which tensors are outputs, any may be."""
-    outputs = [*filter(is_output, measurements)] or measurements
+    outputs = possible_outputs(measurements)
     names = [found.pair.reference.name for found in outputs]
     judge = replace(Judge.of(metrics.metrics, limits.min_snr_db, names), floor=limits.floor)
     verdicts = {}

@@ -31,7 +31,7 @@ def summarise(search: Search, found: Found, dataset: str | None) -> DiagnosisSum
         causes = conversion_causes(profile, model.reference.graph.weights)
     elif dataset is not None:
         causes = [*_with_counts(search, found, causes)]
-    declared = None if numerics.default.outputs else model.declared_precision
+    declared = model.runs_as_declared(numerics)
     more_layers = [*keep_list.more_layers()]
     return DiagnosisSummary(
         model=model.name,

@@ -144,6 +144,10 @@ class Model:
                 "give the original with --reference."
             )
 
+    def runs_as_declared(self, numerics: Numerics) -> str | None:
+        """The precision of a converted model, where `numerics` leave its types as they are."""
+        return None if numerics.default.outputs else self.declared_precision
+
     def judged_numerics(self, emulation: Emulation) -> Numerics:
         """A converted model runs in the types that it declares, unless a precision is given."""
         if self.declared_precision and emulation.precision is None:

@@ -8,7 +8,7 @@ from tensortap.pipeline.analysis.diagnosis.ranges import number
 from tensortap.pipeline.analysis.diagnosis.summary import Fault
 from tensortap.pipeline.analysis.diagnosis.suspects import local_snr
 
-_MOST_OF_THE_ERROR_DB = 3.0
+_HALF_POWER_DB = 3.0
 _NOTABLE_LOSS_DB = 10.0
 _ROUNDED_ONCE_DB = 74.0  # of values that fp16 does not happen to hold exactly
 
@@ -34,7 +34,7 @@ def inner_overflows(profile: ErrorProfile, name: str) -> Iterator[Fault]:
 def arithmetic_faults(profile: ErrorProfile, name: str) -> Iterator[Fault]:
     """Only where the device's arithmetic makes most of the layer's own error."""
     layer, seen = profile.wiring.layers[name], profile.inside.get(name)
-    if seen is None or seen.error.snr_db > local_snr(profile, layer) + _MOST_OF_THE_ERROR_DB:
+    if seen is None or seen.error.snr_db > local_snr(profile, layer) + _HALF_POWER_DB:
         return
     if seen.error.non_finite:
         yield from inner_overflows(profile, name)
