@@ -7,18 +7,16 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
-from onnx import helper
 
 from tensortap.ops.tensors import Array, DType, TensorType, integers
+from tensortap.pipeline.frontends.nodes import NodeBuilder
+from tensortap.pipeline.frontends.nodes import Operand as Operand
 from tensortap.pipeline.frontends.paddle.program import Op, Variable, dtype_of
-from tensortap.pipeline.ir.graph import Node
-from tensortap.pipeline.ir.sources import AttributeValue, FileSource, MemorySource, Source
+from tensortap.pipeline.ir.sources import FileSource, MemorySource, Source, read_whole
 
 OPSET = 21
 _MAIN_SLOTS = ("Out", "Output", "Y", "out")
 
-# A tensor's name, or the integers of a constant one.
-Operand: TypeAlias = str | Sequence[int]
 # The main output's tensor or tensors, or those of each slot. Any other output is unused.
 Result: TypeAlias = str | list[str] | Mapping[str, str | list[str]]
 Translation: TypeAlias = Callable[["Builder"], Result]
@@ -50,16 +48,15 @@ class Scope:
     views: dict[str, str] = field(default_factory=dict)
 
 
-class Builder:
+class Builder(NodeBuilder):
     """Where a method takes an attribute's name and slots, a filled slot overrides the attribute."""
 
     def __init__(self, op: Op, scope: Scope, prefix: str) -> None:
+        super().__init__(prefix, OPSET, scope.weights)
         self.kind = op.kind
         self.main_slot = next((slot for slot in _MAIN_SLOTS if slot in op.outputs), "Out")
-        self.nodes: list[Node] = []
         self.output_lod: tuple[str, ...] = ()
-        self._op, self._scope, self._prefix = op, scope, prefix
-        self._names_made = 0
+        self._op, self._scope = op, scope
 
     def inputs(self, slot: str = "X") -> list[str]:
         return [self._scope.tensors.get(name, name) for name in self._op.inputs.get(slot, ())]
@@ -154,41 +151,11 @@ class Builder:
             return self.constant(np.reshape(self.value(name, *slots, default=default), ()), dtype)
         return self.emit("Reshape", self.cast(self._held(name, slots)[0], dtype), [])
 
-    def emit(self, op: str, *inputs: Operand, **attributes: Any) -> str:
-        return self.emit_several(1, op, *inputs, **attributes)[0]
-
-    def emit_several(
-        self, count: int, op: str, *inputs: Operand, domain: str = "", **attributes: Any
-    ) -> list[str]:
-        names = [x if isinstance(x, str) else self.constant(x, np.int64) for x in inputs]
-        while names and not names[-1]:
-            names.pop()
-        outputs = [self._new_name() for _ in range(count)]
-        plain = {key: tuple(v) if isinstance(v, list) else v for key, v in attributes.items()}
-        opset = 1 if domain else OPSET
-        self.nodes.append(Node(op, tuple(names), tuple(outputs), opset, plain, domain))
-        return outputs
-
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None) -> str:
         """In the type of the input X, unless another is given."""
-        name = self._new_name()
-        with np.errstate(all="ignore"):
-            array = np.asarray(value).astype(self.dtype() if dtype is None else dtype)
-        self._scope.weights[name], self._scope.values[name] = AttributeValue(array), array
+        name = super().constant(value, self.dtype() if dtype is None else dtype)
+        self._scope.values[name] = read_whole(self._scope.weights[name])
         return name
-
-    def cast(self, tensor: Operand, dtype: DTypeLike) -> str:
-        return self.emit("Cast", tensor, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-    def join(self, *parts: Operand) -> Operand:
-        """Lists of integers, end to end."""
-        if not any(isinstance(part, str) for part in parts):
-            return [int(n) for part in parts for n in part]
-        filled = [part for part in parts if len(part)]
-        return filled[0] if len(filled) == 1 else self.emit("Concat", *filled, axis=0)
-
-    def is_weight(self, tensor: str) -> bool:
-        return tensor in self._scope.weights
 
     def reshaped(self, tensor: str, shape: Sequence[int]) -> str:
         """A weight needs no node for this, so the layer stays one that targets can fuse."""
@@ -242,10 +209,6 @@ class Builder:
 
     def _held(self, name: str, slots: Sequence[str]) -> list[str]:
         return next(filter(None, map(self.inputs, (*slots, name))), [])
-
-    def _new_name(self) -> str:
-        self._names_made += 1
-        return f"{self._prefix}{self._names_made}"
 
 
 def _real(dtype: DType | None) -> DType:

@@ -3,14 +3,15 @@
 import importlib
 import pkgutil
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 
 import numpy as np
 import onnx
 from onnx import helper
 
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.frontends.nodes import refusing_layer
 from tensortap.pipeline.frontends.paddle import translations
 from tensortap.pipeline.frontends.paddle.builder import OPSET, TRANSLATIONS, Builder, Result, Scope
 from tensortap.pipeline.frontends.paddle.program import Op, Program, Variable
@@ -42,17 +43,8 @@ def translate(program: Program, weights: Mapping[str, Source]) -> Graph:
     return translator.graph([translator.layer(n, op) for n, op in enumerate(program.ops)])
 
 
-@contextmanager
-def refusing(op: Op, *also: type[Exception]) -> Iterator[None]:
-    """Names the op in the errors that its odd inputs or attributes cause."""
-    caught: tuple[type[Exception], ...] = (ArithmeticError, LookupError, TypeError, ValueError)
-    try:
-        yield
-    except caught + also as error:
-        raise UserError(
-            f"Layer {_label(op)!r} ({op.type}) is not supported as it stands: "
-            f"{str(error).strip().rstrip('.')}."
-        ) from None
+def refusing(op: Op, *also: type[Exception]) -> AbstractContextManager[None]:
+    return refusing_layer(_label(op), op.type, *also)
 
 
 def _header(program: Program, tensors: Mapping[str, str]) -> Header:
