@@ -112,6 +112,17 @@ def _rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
     return replace(graph, layers=tuple(rewriter.layers), weights=rewriter.weights).pruned()
 
 
+def alternatives(graph: Graph, *rules: Rule) -> Iterator[tuple[Match, Graph]]:
+    """For each match, the graph in which it alone is replaced."""
+    rewriter = _Rewriter(graph)
+    for at, last in enumerate(graph.layers):
+        rewriter.add(last)
+        for match, new in rewriter.replacements(last, rules):
+            before = (layer for layer in graph.layers[:at] if layer not in match.layers)
+            layers = (*before, *new.layers, *graph.layers[at + 1 :])
+            yield match, replace(graph, layers=layers, weights={**graph.weights, **new.weights})
+
+
 class _Partial(NamedTuple):
     layers: tuple[Layer, ...] = ()
     captures: Mapping[str, object] = {}
@@ -135,16 +146,20 @@ class _Rewriter:
                 self.readers[name].add(layer)
 
     def visit(self, last: Layer, rules: Sequence[Rule]) -> None:
-        body = self.bodies.get(last)
-        self._add(last)
+        self.add(last)
+        if first := next(self.replacements(last, rules), None):
+            self._replace(*first)
+
+    def replacements(
+        self, last: Layer, rules: Sequence[Rule]
+    ) -> Iterator[tuple[Match, Replacement]]:
         for pattern, rewrite in rules:
             for found in self._match_layer(pattern, last, _Partial()):
                 match = Match(tuple(dict.fromkeys(found.layers)), self.weights)
                 new = rewrite(match, **found.captures) if self._is_closed(match) else None
                 # A body lists its tensors, so in one there can be no new tensor between layers.
-                if new and (body is None or len(new.layers) == 1):
-                    self._replace(match, new)
-                    return
+                if new and (last not in self.bodies or len(new.layers) == 1):
+                    yield match, new
 
     def _match_layer(self, pattern: Op, layer: Layer, found: _Partial) -> Iterator[_Partial]:
         ops = (pattern.ops,) if isinstance(pattern.ops, str) else pattern.ops
@@ -191,7 +206,7 @@ class _Rewriter:
             for name in layer.written
         )
 
-    def _add(self, layer: Layer) -> None:
+    def add(self, layer: Layer) -> None:
         self.layers[layer] = None
         self.writers |= dict.fromkeys(layer.written, layer)
         for name in layer.inputs:
@@ -203,7 +218,7 @@ class _Rewriter:
             for name in layer.inputs:
                 self.readers[name].remove(layer)
         for layer in new.layers:
-            self._add(layer)
+            self.add(layer)
         if body := self.bodies.get(match.layers[-1]):
             self.bodies |= dict.fromkeys(new.layers, body)
         self.weights |= new.weights

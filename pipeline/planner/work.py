@@ -16,6 +16,23 @@ _PRODUCTS: dict[str, Callable[[Shape, Shape, Shape], int]] = {
 }
 
 
+def macs_of(node: Node, facts: Facts) -> int:
+    """Of a convolution or a matrix product, and 0 of any other node."""
+    return work_of(node, facts) if node.op in _PRODUCTS else 0
+
+
+def padded_macs(node: Node, facts: Facts, block: int) -> int:
+    """With channels in whole blocks. Small groups share a block, in which they are dense."""
+    weight = facts.shapes.get(node.inputs[1]) if (macs := macs_of(node, facts)) else None
+    if not weight:
+        return macs
+    groups = node.attributes.get("group", 1)
+    rows, columns = (weight[0] // groups, weight[1]) if "Conv" in node.op else (1, *weight)[-2:]
+    shared = min(groups, math.lcm(*(block // math.gcd(block, side) for side in (rows, columns))))
+    padded = math.prod(-(-shared * side // block) * block for side in (rows, columns))
+    return macs * -(-groups // shared) * padded // (groups * rows * columns)
+
+
 def work_of(node: Node, facts: Facts) -> int:
     """Multiply-accumulates, or else the values written. What depends on data counts its weights."""
     shapes = [facts.shapes.get(name) for name in (*node.inputs[:2], node.outputs[0])]

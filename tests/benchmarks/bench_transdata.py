@@ -5,7 +5,7 @@ import tempfile
 from collections import deque
 from pathlib import Path
 
-from tensortap.workflows.transdata import transdata
+from tensortap.workflows.transdata.command import transdata
 from tests.benchmarks.harness import interleaved, print_table
 from tests.support.commands import peak_bytes
 from tests.support.profiles import TASKS, write_iterations

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from tensortap.workflows.output.html.conversions import transdata_page
-from tensortap.workflows.transdata import open_transdata, transdata
+from tensortap.workflows.transdata.command import open_transdata, transdata
 from tests.support.models import build, node, normal, saved
 from tests.support.outside import data_file
 from tests.support.profiles import HEADER, as_csv, task_rows, write_iterations

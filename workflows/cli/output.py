@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from tensortap.pipeline.analysis.profile.summary import Summary
-    from tensortap.workflows.transdata import TransData
+    from tensortap.workflows.transdata.command import TransData
 
 T = TypeVar("T")
 _WIDTH_OF_A_FILE = 120

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tensortap.workflows.preload import Preloaded, preload
     from tensortap.workflows.profile.profiler import Profiler
     from tensortap.workflows.profile.run import Run, open_run
-    from tensortap.workflows.transdata import TransData, transdata
+    from tensortap.workflows.transdata.command import TransData, transdata
 
 __all__ = [
     "Applied",
@@ -75,8 +75,8 @@ _HOMES = {
     "report": "workflows.output.html.publish",
     "Run": "workflows.profile.run",
     "open_run": "workflows.profile.run",
-    "TransData": "workflows.transdata",
-    "transdata": "workflows.transdata",
+    "TransData": "workflows.transdata.command",
+    "transdata": "workflows.transdata.command",
 }
 
 

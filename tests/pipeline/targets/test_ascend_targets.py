@@ -8,7 +8,7 @@ import pytest
 from onnx import helper
 
 from tensortap import Profiler
-from tensortap.workflows.transdata import transdata
+from tensortap.workflows.transdata.command import transdata
 from tests.support.models import build, ints, node, normal, saved
 from tests.support.oracles import session
 from tests.support.outside import data_file

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from tensortap import UserError
-from tensortap.workflows.transdata import transdata
+from tensortap.workflows.transdata.command import transdata
 from tests.support.outside import data_file
 from tests.support.profiles import HEADER, TOTAL_US, TRANSDATA_US, as_csv, task_rows
 

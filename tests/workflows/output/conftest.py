@@ -5,7 +5,7 @@ import pytest
 
 import tensortap
 from tensortap.workflows.diagnose.command import diagnose
-from tensortap.workflows.transdata import transdata
+from tensortap.workflows.transdata.command import transdata
 from tests.support.faults import named
 from tests.support.models import build, normal, saved
 from tests.support.profiles import as_csv, task_rows

@@ -43,7 +43,7 @@ def show(
     elif kind == "diagnosis":
         _show_diagnosis(located(store), json)
     else:
-        from tensortap.workflows.transdata import open_transdata
+        from tensortap.workflows.transdata.command import open_transdata
 
         output.print_transdata(open_transdata(store), json)
 

@@ -33,7 +33,7 @@ def transdata(
 
     Example: tensortap transdata op_summary.csv --model model.onnx
     """
-    from tensortap.workflows.transdata import transdata
+    from tensortap.workflows.transdata.command import transdata
 
     result = transdata(source, model=model, **keywords)
     print_transdata(result, json)

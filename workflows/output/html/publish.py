@@ -24,7 +24,7 @@ from tensortap.workflows.output.html.profile import profile_entries, profile_pag
 from tensortap.workflows.output.html.table import PEAK, SNR
 from tensortap.workflows.profile.run import Run, open_run
 from tensortap.workflows.text import as_json
-from tensortap.workflows.transdata import TransData, open_transdata
+from tensortap.workflows.transdata.command import TransData, open_transdata
 
 Result: TypeAlias = Run | Diagnosis | Batch | TransData | Comparison
 

@@ -1,0 +1,1 @@
+"""Rewrites that compute the same with fewer layout conversions, one to a file."""

@@ -1,0 +1,1 @@
+"""`transdata`, and the model that it writes."""
