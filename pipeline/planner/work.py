@@ -26,7 +26,7 @@ def padded_macs(node: Node, facts: Facts, block: int) -> int:
     weight = facts.shapes.get(node.inputs[1]) if (macs := macs_of(node, facts)) else None
     if not weight:
         return macs
-    groups = node.attributes.get("group", 1)
+    groups: int = node.attributes.get("group", 1)
     rows, columns = (weight[0] // groups, weight[1]) if "Conv" in node.op else (1, *weight)[-2:]
     shared = min(groups, math.lcm(*(block // math.gcd(block, side) for side in (rows, columns))))
     padded = math.prod(-(-shared * side // block) * block for side in (rows, columns))

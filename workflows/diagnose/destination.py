@@ -1,6 +1,5 @@
 """Where a fixed model may go. Whatever could not be written is refused before any work."""
 
-import os
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,8 +7,9 @@ from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.export.atc import keep_dtype_file
 from tensortap.pipeline.export.paddle import program_suffix, weights_file
 from tensortap.pipeline.export.writer import check_writable_as_onnx, data_file
+from tensortap.workflows.inputs.destination import check_free, check_suffix
 from tensortap.workflows.inputs.model import Model
-from tensortap.workflows.options.paths import Place, check_new_file
+from tensortap.workflows.options.paths import Place
 
 KEEP, RESCALE, BOTH = METHODS = "keep", "rescale", "both"
 
@@ -49,21 +49,6 @@ def destination(
         check_writable_as_onnx(model.graph)
         is_for_atc = method != RESCALE and model.target.startswith("ascend") and path.name
         chosen = Destination(method, path, keep_dtype=keep_dtype_file(path) if is_for_atc else None)
-    originals = [file for x in (model, model.reference) if x for file in _own_files(x)]
-    for file in chosen.files():
-        if file.exists() and any(map(file.samefile, originals)):
-            raise UserError(f"{file} is part of the model itself. Give --fix another name.")
-        check_new_file(file, overwrite)
-    if chosen.onnx.suffix.lower() != ".onnx":
-        suffixes = [*filter(None, [paddle_suffix]), ".onnx"]
-        raise UserError(
-            f"{path} does not end in {' or '.join(suffixes)}. "
-            f"Give --fix a name such as fixed{suffixes[0]}."
-        )
+    check_free(chosen.files(), [model], overwrite, "--fix")
+    check_suffix(path, [*filter(None, [paddle_suffix]), ".onnx"], "--fix")
     return chosen
-
-
-def _own_files(model: Model) -> list[str | Path]:
-    header = model.graph.header
-    paddle = [header.paddle.program, weights_file(header.paddle.program)] if header.paddle else []
-    return [*header.files, *filter(os.path.exists, paddle)]

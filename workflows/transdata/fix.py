@@ -46,8 +46,8 @@ def rewritten(
 
     def context(graph: Graph) -> Context:
         bindings, dtypes = bind_graph(graph), {name: x.dtype for name, x in types.items()}
-        facts = (infer_facts(graph, bindings, inputs) for inputs in (types, dtypes))
-        return Context(graph, *facts, block)
+        facts, open_facts = (infer_facts(graph, bindings, inputs) for inputs in (types, dtypes))
+        return Context(graph, facts, open_facts, block)
 
     def cost(graph: Graph) -> Cost:
         return Cost.of(model.with_graph(graph).plan(feeds, _WHOLE, numerics), numerics, block)
@@ -73,7 +73,9 @@ def write_checked(
         file = Model(draft, HOST.name).overridden_by(model.defaults)
         file = file.judged_against(model.as_written())
         for feeds in samples:
-            case = file.case(feeds, Filling(), Parallelism(executor.thread_count()), EXACT, executor)
+            case = file.case(
+                feeds, Filling(), Parallelism(executor.thread_count()), EXACT, executor
+            )
             if not (found := case.judged(judge, EXACT, executor)).ok:
                 raise RunFailed(
                     f"The rewritten model agrees with {model.name} to {found.snr_db:.1f} dB, and "
