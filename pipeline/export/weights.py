@@ -21,16 +21,15 @@ def initializer(
     name: str, source: Source, form: Format | None, data: Path | None
 ) -> onnx.TensorProto:
     """On a grid, its codes. `data` is the model's external file, if it is to have one."""
-    dtype = source.type.dtype
-    if form is not None:
-        dtype = form.zero_point.dtype if isinstance(form, Grid) else form.dtype
+    grid = form if isinstance(form, Grid) and not form.as_floats else None
+    dtype = (grid.zero_point if grid else form or source.type).dtype
 
     def values(block: Block) -> Array:
         given = source.read(block)
-        if isinstance(form, Grid):
-            given = form.codes(copy(given, FLOAT32), block)
+        if grid:
+            given = grid.codes(copy(given, FLOAT32), block)
         elif form is not None:
-            given = form.round_in_place(copy(given, FLOAT32))
+            given = form.round_in_place(copy(given, FLOAT32), block)
         return np.asarray(given, dtype)
 
     whole = Block.whole(source.type.shape)

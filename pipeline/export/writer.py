@@ -5,7 +5,6 @@ So no cast lies between two layers that are kept in float32. Every graph, the bo
 too, keeps the types of its inputs and outputs.
 """
 
-import itertools
 from collections import ChainMap, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -21,10 +20,11 @@ from tensortap.ops.kernels import sequence
 from tensortap.ops.layouts import convert
 from tensortap.ops.tensors import FLOAT32, DType
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.export.opsets import at_opset, opset_of
 from tensortap.pipeline.export.signatures import Operand, Signatures
 from tensortap.pipeline.export.weights import initializer
 from tensortap.pipeline.ir.flow import BODY_NAMES, ENTER, FLOW, Body, bodies_of, scopes
-from tensortap.pipeline.ir.graph import Graph, Layer, Node
+from tensortap.pipeline.ir.graph import Graph, Layer, Names, Node
 from tensortap.pipeline.ir.onnx_nodes import schema_of, to_proto
 from tensortap.pipeline.ir.sources import MemorySource, Source
 from tensortap.pipeline.numerics.policy import Format, Numerics
@@ -43,7 +43,8 @@ def check_writable_as_onnx(graph: Graph) -> None:
         if node.domain == sequence.DOMAIN:
             raise UserError(
                 f"The model cannot be written as ONNX, which has no sequence ops such as "
-                f"{layer.op} (layer {layer.name!r}). Leave out --fix, and use the keep list."
+                f"{layer.op} (layer {layer.name!r}). "
+                "`diagnose` without --fix still gives the keep list."
             )
 
 
@@ -68,6 +69,8 @@ def write_onnx(
     for info in model.graph.output:
         info.type.tensor_type.elem_type = _code(writer.declared[info.name])
     model.ir_version = max(model.ir_version, _MIN_IR_VERSION)
+    if writer.needed_opset > writer.opset:
+        model = at_opset(model, writer.needed_opset)
     path.write_bytes(model.SerializeToString())
     return writer.signatures.unsupported
 
@@ -104,6 +107,7 @@ class _Writer:
         self, graph: Graph, numerics: Numerics, model: onnx.ModelProto, data: Path | None
     ) -> None:
         self.opset = next((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), 0)
+        self.needed_opset = self.opset
         self.graph = graph = replace(graph, layers=tuple(map(self._standard, graph.layers)))
         self.signatures = Signatures(graph, numerics)
         self.declared = self.signatures.declared
@@ -114,14 +118,9 @@ class _Writer:
         for layer in graph.layers:
             self.layers[inside.get(layer)].append(layer)
         self._model, self._data, self._saturate = model, data, numerics.saturate
-        self._taken = {*self.declared, *(layer.name for layer in graph.layers)}
+        self.fresh = Names(graph).fresh
         self._weights = defaultdict[str, dict[_Type, str]](dict)
         self._parameters: dict[Grid, list[str]] = {}
-
-    def fresh(self, stem: str) -> str:
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        self._taken.add(chosen := next(name for name in names if name not in self._taken))
-        return chosen
 
     def weight(self, name: str, kind: _Type) -> str:
         """One that layers of several formats share is stored in each. The first has its name."""
@@ -136,10 +135,7 @@ class _Writer:
 
     def parameters(self, name: str, grid: Grid) -> list[str]:
         """The names of a grid's scale and zero point."""
-        is_recent = grid.block_size or grid.zero_point.dtype.name not in ("int8", "uint8")
-        needed = 21 if is_recent else 13 if grid.scale.ndim else 10
-        if self.opset < needed:
-            raise UserError(f"The grid of {name!r} needs opset {needed}, not {self.opset}.")
+        self.needed_opset = max(self.needed_opset, opset_of(grid))
         if grid not in self._parameters:
             scale, zero = self._parameters[grid] = [
                 self.fresh(f"{name}_{x}") for x in ("scale", "zero")
@@ -246,9 +242,10 @@ class _Scope:
         name, rounded = operand.name, _Type.of(operand)
         if name in self.writer.graph.weights:
             tensor = _Tensor(self.writer.weight(name, rounded), rounded)
-            if rounded.grid and (tensor.name, rounded) not in self.converted:
-                self.converted[tensor.name, rounded] = self._dequantized(tensor.name, rounded.grid)
-            tensor = self.converted[tensor.name, rounded] if rounded.grid else tensor
+            if (grid := rounded.grid) and not grid.as_floats:
+                if (tensor.name, rounded) not in self.converted:
+                    self.converted[tensor.name, rounded] = self._dequantized(tensor.name, grid)
+                tensor = self.converted[tensor.name, rounded]
         elif name:
             tensor = self._as(self.writer.tensors[name], rounded)
         return name and self._as(tensor, _Type(operand.dtype)).name

@@ -1,5 +1,6 @@
 """The model, as every frontend gives it and every pass takes it."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -166,6 +167,19 @@ class Graph:
         needed = {name for _, node in self.nodes() for name in node.inputs}
         needed.update(self.outputs, *self.lods.values())
         return replace(self, weights={n: w for n, w in self.weights.items() if n in needed})
+
+
+class Names:
+    """Gives names that no tensor or layer of a graph has."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._taken = {*graph.weights, *(given.name for given in graph.inputs)}
+        self._taken.update(name for layer in graph.layers for name in (layer.name, *layer.written))
+
+    def fresh(self, stem: str) -> str:
+        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+        self._taken.add(chosen := next(name for name in names if name not in self._taken))
+        return chosen
 
 
 def reuse_alias(buffer: str, earlier_writes: int) -> str:

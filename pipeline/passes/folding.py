@@ -82,6 +82,28 @@ def fold_bias(match: Match, addend: Source) -> Replacement | None:
     return _with_parameters(match, filters, Recipe(_sum, (bias, addend), bias.type))
 
 
+@rule(Op(inputs=(CONVOLUTION, Weight("addend")), any_order=True, where=one_node("Add")))
+def fold_scalar_bias(match: Match, addend: Source) -> Replacement | None:
+    conv = match.layers[0].nodes[-1]
+    if not _is_foldable(conv, match.weights):
+        return None
+    filters, bias = _parameters(conv, match.weights)
+    if addend.type.size != 1 or addend.type.ndim > filters.type.ndim:
+        return None
+    return _with_parameters(match, filters, Recipe(_sum, (bias, addend), bias.type))
+
+
+@rule(Op(inputs=(Weight("weight", lambda kind: kind.ndim == 2),), where=one_node("Transpose")))
+def fold_transposed_matrix(match: Match, weight: Source) -> Replacement | None:
+    """As for tied embeddings. What is left is a view of a weight."""
+    layer, (node,) = match.layers[0], match.layers[0].nodes
+    if tuple(node.attributes.get("perm", (1, 0))) != (1, 0):
+        return None
+    name, kind = f"{node.outputs[0]}/folded", replace(weight.type, shape=weight.type.shape[::-1])
+    view = replace(layer, nodes=(Node("Identity", (name,), node.outputs, node.opset),))
+    return Replacement([view], {name: Recipe(_transposed, (weight,), kind)})
+
+
 @rule(Op(inputs=(CONVOLUTION,), where=one_node("Conv")))
 def fold_pointwise(match: Match) -> Replacement | None:
     """Two dense convolutions, the second 1x1, where Paddle-Lite reckons that one is less work."""
@@ -155,7 +177,12 @@ def _normalised(block: Block, *terms: Source) -> Array:
 
 
 def _sum(block: Block, bias: Source, addend: Source) -> Array:
-    return np.asarray(_values(bias, block) + read_whole(addend).ravel()[block.index])
+    addends = np.broadcast_to(read_whole(addend).ravel(), block.extent)
+    return np.asarray(_values(bias, block) + addends[block.index])
+
+
+def _transposed(block: Block, source: Source) -> Array:
+    return source.read(Block(block.spans[::-1], block.extent[::-1])).T
 
 
 def _reshaped(block: Block, source: Source) -> Array:

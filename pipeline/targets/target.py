@@ -7,6 +7,7 @@ from typing import TypeAlias
 from tensortap.ops.arithmetic.schemes import Arithmetic
 from tensortap.pipeline.ir.facts import Facts
 from tensortap.pipeline.ir.graph import Graph
+from tensortap.pipeline.targets.schemes import ONNXRUNTIME, Scheme
 
 Rewrite: TypeAlias = Callable[[Graph], Graph]
 # Takes the name of a precision too. It may add layers, but keeps the names of those that it gets.
@@ -35,6 +36,7 @@ class Target:
     place: Placer | None = None
     pooling: Pooling = one_pool
     arithmetic: Arithmetic | None = None
+    scheme: Scheme = ONNXRUNTIME
 
     def rewritten(self, graph: Graph) -> Graph:
         for rewrite in self.rewrites:

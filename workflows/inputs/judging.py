@@ -1,10 +1,10 @@
 """Judges a model on the one sample that flags give, or on every sample of a dataset."""
 
 import array
-import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -103,9 +103,9 @@ class Samples:
             return outcome
         numbers = range(len(self.dataset)) if numbers is None else numbers
         _log.info(f"Judging {len(numbers):,} samples.")
-        sampler = replace(self._sampler, model=lambda: model)
-        work = functools.partial(_judged, judge, numerics)
-        for number, found in sampler.stream(self.dataset, numbers, work, executor):
+        for number, found in self.stream(
+            model, partial(_judged, judge, numerics), executor, numbers
+        ):
             outcome.add(number, found)
         if not outcome.worst:
             raise UserError(f"None of the samples can run.\n{outcome.failed[0].error}")
@@ -118,9 +118,20 @@ class Samples:
         if self.dataset is None:
             yield work(self.case(0, model, executor), executor)
             return
-        sampler, numbers = replace(self._sampler, model=lambda: model), range(len(self.dataset))
-        results = sampler.stream(self.dataset, numbers, functools.partial(_alone, work), executor)
+        results = self.stream(model, work, executor, range(len(self.dataset)))
         yield from (found for _, found in results if not isinstance(found, Failure))
+
+    def stream(
+        self,
+        model: Model,
+        work: Callable[[Case, Executor], T],
+        executor: Executor,
+        numbers: Sequence[int],
+    ) -> Iterator[tuple[int, T | Failure]]:
+        """For some samples of a dataset, in order. Each runs on one thread."""
+        assert self.dataset is not None
+        sampler = replace(self._sampler, model=lambda: model)
+        return sampler.stream(self.dataset, numbers, partial(_alone, work), executor)
 
     def warnings(self, outcome: Outcome) -> list[str]:
         """What a verdict does not cover."""
@@ -142,5 +153,5 @@ def _alone(work: Callable[[Case, Executor], T], _: Sample, case: Case) -> T:
     return work(case, Threads(1))
 
 
-def _judged(judge: Judge, numerics: Numerics, _: Sample, case: Case) -> Judgement:
-    return case.judged(judge, numerics, Threads(1))
+def _judged(judge: Judge, numerics: Numerics, case: Case, executor: Executor) -> Judgement:
+    return case.judged(judge, numerics, executor)

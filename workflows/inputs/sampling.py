@@ -92,11 +92,10 @@ class Sampler:
         shards = (
             [dataset[n] for n in numbers[at : at + size]] for at in range(0, len(numbers), size)
         )
-        remote, job = (
-            replace(self, model=executor.keep(name, model)),
-            job_name(model.name, "judged"),
-        )
-        calls = (Call(job, functools.partial(remote._shard, shard, work)) for shard in shards)
+        job = job_name(model.name, "judged")
+        kept = executor.keep(name, (model, work))  # `work` may hold the codes of every weight
+        sampler = replace(self, model=functools.partial(_kept_model, kept))
+        calls = (Call(job, functools.partial(sampler._shard, shard, kept)) for shard in shards)
         try:
             with closing(executor.stream(calls)) as results:
                 yield from zip(numbers, itertools.chain.from_iterable(results), strict=True)
@@ -132,8 +131,10 @@ class Sampler:
             self.model().feeds(arrays, self.options), self._parallelism, self.numerics
         )
 
-    def _shard(self, samples: list[Sample], work: Callable[[Sample, Case], T]) -> list[T | Failure]:
-        return list(self.each(samples, work))
+    def _shard(
+        self, samples: list[Sample], kept: Callable[[], tuple[Model, Callable[[Sample, Case], T]]]
+    ) -> list[T | Failure]:
+        return list(self.each(samples, kept()[1]))
 
     def _typical(self, dataset: Dataset) -> tuple[Sample, frozenset[str]]:
         """A sample that can run, with the inputs that most of the first few hold."""
@@ -163,6 +164,10 @@ def check_visible(root: str, executor: Executor) -> None:
             f"Not every worker can see {root}. Put the dataset in a folder that they "
             "share, or at an s3:// URL for which they have the keys."
         )
+
+
+def _kept_model(kept: Callable[[], tuple[Model, object]]) -> Model:
+    return kept()[0]
 
 
 def _is_there(location: str) -> bool:

@@ -12,7 +12,7 @@ from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.verdict.origins import Kind, Origin
 
 # A part that is this much smaller than the rest could be lost whole at 20 dB.
-_SCALE_GAP = 10.0
+SCALE_GAP = 10.0
 _MIN_VALUES = 4  # of a channel, for its peak to tell its scale
 # Few channels may be the fields of a detection, whose scores lie beside coordinates in pixels.
 _MAX_FIELDS, _MIN_PIXELS = 16, 100.0
@@ -103,7 +103,7 @@ def _groups(x: Array, axis: int) -> tuple[float, Array, Array]:
         # Neither a column of classes in between nor the want of rows hides the scores.
         above = np.searchsorted(levels, high[in_unit].max())
         gaps[above] = math.log(levels[-1]) - math.log(levels[above])
-    borders = levels[1:][gaps >= math.log(_SCALE_GAP)]
+    borders = levels[1:][gaps >= math.log(SCALE_GAP)]
     return gaps.max(initial=0), np.searchsorted(borders, scales, "right"), in_unit
 
 

@@ -1,6 +1,5 @@
 """Applies the chosen powers of two: to weights, to epsilons, and by a new Mul where need be."""
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from tensortap.ops.blocks import Block
 from tensortap.ops.formats.floats import FloatFormat
 from tensortap.ops.tensors import FLOAT32, Array
-from tensortap.pipeline.ir.graph import Graph, Layer, Node
+from tensortap.pipeline.ir.graph import Graph, Layer, Names, Node
 from tensortap.pipeline.ir.sources import MemorySource, Recipe, Source
 from tensortap.pipeline.passes.rescaling.exponents import Key, Read, choose_exponents
 from tensortap.pipeline.passes.rescaling.homogeneity import SCALE_BLIND_NORMS, VARIANCE
@@ -48,8 +47,7 @@ class _Rewriter:
         self.layers, self.weights = list[Layer](), dict(graph.weights)
         self.scalings = list[Scaling]()
         self._graph, self._magnitudes, self._exponents = graph, magnitudes, exponents
-        self._taken = {*graph.weights, *(given.name for given in graph.inputs)}
-        self._taken.update(name for layer in graph.layers for name in (layer.name, *layer.written))
+        self._fresh = Names(graph).fresh
         self._versions = {(name, 0, 0.0): name for name in graph.outputs}
         self._products: dict[tuple[str, int], str] = {}
         self._named = set(graph.outputs)  # the weights whose own name one version already has
@@ -118,11 +116,6 @@ class _Rewriter:
         factor = 2.0 ** self._exponent(node, VARIANCE)
         offset: float = node.attributes.get("epsilon", _DEFAULT_EPSILON) * (factor - 1)
         return offset if seen.peak and seen.least * factor + offset >= 0 else 0.0
-
-    def _fresh(self, stem: str) -> str:
-        names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-        self._taken.add(chosen := next(name for name in names if name not in self._taken))
-        return chosen
 
 
 def _scaled(block: Block, source: Source, factor: float, offset: float) -> Array:

@@ -12,6 +12,7 @@ from tensortap.pipeline.passes.conversions import conversion_layer, insert_conve
 from tensortap.pipeline.passes.folding import CONVOLUTION, fold_batch_norm, fold_bias
 from tensortap.pipeline.passes.patterns import Op, fuse, one_node, rewriting
 from tensortap.pipeline.targets.ascend.formats import FILTERS, FIVE_D, NZ, SIX_D, FormatRules
+from tensortap.pipeline.targets.schemes import ASCEND
 from tensortap.pipeline.targets.target import Target
 
 _ACTIVATIONS = ("Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish")
@@ -109,7 +110,7 @@ def _place(graph: Graph, facts: Facts, precision: str, *, heavy_products: bool) 
 
 def _target(name: str, heavy_products: bool) -> Target:
     place = functools.partial(_place, heavy_products=heavy_products)
-    return Target(name, "fp16", (_FUSIONS,), place)
+    return Target(name, "fp16", (_FUSIONS,), place, scheme=ASCEND)
 
 
 TARGETS = (_target("ascend310", heavy_products=True), _target("ascend910b", heavy_products=False))

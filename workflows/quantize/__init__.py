@@ -1,0 +1,1 @@
+"""`quantize`: calibrate, improve, search, write and check."""

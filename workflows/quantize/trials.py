@@ -1,0 +1,106 @@
+"""Divides a dataset, and runs each measurement of `quantize` over a part of it."""
+
+import logging
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial, reduce
+from typing import TypeVar
+
+from tensortap.pipeline.analysis.quantization.calibration import merged, non_finite_in, ranges_of
+from tensortap.pipeline.analysis.quantization.placement import Candidates
+from tensortap.pipeline.analysis.quantization.quantizer import Quantizer
+from tensortap.pipeline.analysis.quantization.ranking import judgements
+from tensortap.pipeline.analysis.verdict.cases import Case
+from tensortap.pipeline.analysis.verdict.judge import Judge
+from tensortap.pipeline.analysis.verdict.records import Failure, Judgement
+from tensortap.pipeline.engine.executors import Executor
+from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.ir.facts import Facts
+from tensortap.pipeline.ir.graph import Graph
+from tensortap.pipeline.numerics.policy import Numerics
+from tensortap.pipeline.runtime.records import R
+from tensortap.pipeline.targets.schemes import Scheme
+from tensortap.workflows.inputs.judging import Samples
+from tensortap.workflows.inputs.model import Model
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+_MIN_SAMPLES = 3
+_MAX_CHOOSING = 32
+
+
+class Trials:
+    """Grids are fitted to the `fitting` samples, steps are tried on the `choosing` ones, and only
+    the written file sees those that are `held_out`.
+    """
+
+    def __init__(
+        self,
+        samples: Samples,
+        scheme: Scheme,
+        kept: Collection[str],
+        judge: Judge,
+        executor: Executor,
+    ) -> None:
+        self.samples, self.scheme, self.judge, self.executor = samples, scheme, judge, executor
+        self._kept, self._model = kept, samples.model
+        self.failed = list[Failure]()
+        usable = list(self._usable())
+        if len(usable) < _MIN_SAMPLES:
+            cause = "".join(f"\n{x.sample}: {x.error}" for x in self.failed[:1])
+            raise UserError(
+                f"The dataset has {len(usable)} usable sample(s), and quantize needs at least "
+                f"{_MIN_SAMPLES}: to fit, to choose and to check. "
+                f"Give 32 or more that are like real inputs.{cause}"
+            )
+        self.held_out, self.choosing = usable[1::4], usable[2::4][:_MAX_CHOOSING]
+        self.fitting = sorted(set(usable).difference(self.held_out, self.choosing))
+        self.seen = sorted(self.fitting + self.choosing)
+
+    def model(self, graph: Graph) -> Model:
+        """The latest is kept, with its plans."""
+        if self._model.graph is not graph:
+            self._model = self.samples.model.with_graph(graph)
+        return self._model
+
+    def facts(self, graph: Graph) -> Facts:
+        return self.samples.case(self.fitting[0], self.model(graph), self.executor).plan.facts
+
+    def each(
+        self, model: Model, work: Callable[[Case, Executor], T], numbers: Sequence[int]
+    ) -> Iterator[T]:
+        for _, found in self.samples.stream(model, work, self.executor, numbers):
+            if isinstance(found, Failure):
+                raise UserError(f"{found.sample} ran once, and now cannot: {found.error}")
+            yield found
+
+    def total(
+        self, graph: Graph, work: Callable[[Case, Executor], dict[str, R]], numbers: Sequence[int]
+    ) -> dict[str, R]:
+        return reduce(merged, self.each(self.model(graph), work, numbers), {})
+
+    def calibrated(self, graph: Graph, numbers: Sequence[int]) -> Quantizer:
+        candidates = Candidates(graph, self.facts(graph), self.scheme, self._kept)
+        axes = candidates.observed()
+        return Quantizer(
+            candidates, self.total(graph, partial(ranges_of, axes), numbers if axes else ())
+        )
+
+    def judged(
+        self, model: Model, experiments: Sequence[Numerics], numbers: Sequence[int]
+    ) -> list[tuple[Judgement, ...]]:
+        """For each experiment, each sample's."""
+        work = partial(judgements, self.judge, experiments)
+        return list(zip(*self.each(model, work, numbers), strict=True))
+
+    def _usable(self) -> Iterator[int]:
+        numbers = range(len(self.samples.dataset or ()))
+        _log.info(f"Checking {len(numbers):,} samples.")
+        for number, found in self.samples.stream(
+            self._model, non_finite_in, self.executor, numbers
+        ):
+            if found is None:
+                yield number
+            else:
+                name = str(self.samples.name_of(number))
+                self.failed.append(found if isinstance(found, Failure) else Failure(name, found))
