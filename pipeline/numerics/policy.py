@@ -14,6 +14,8 @@ from tensortap.pipeline.errors import UserError, listing
 Format: TypeAlias = FloatFormat | Grid
 Role: TypeAlias = Literal["inputs", "weights", "outputs"]
 
+INT8 = "int8"
+
 _HALF_FORMATS = {form.dtype: form for form in (FP16, BF16)}
 _UNBOUNDED = {FP16.name: TF32, BF16.name: BF16._replace(saturate=True)}
 _OVERFLOWS = ("inf", "saturate")
@@ -45,7 +47,8 @@ class Numerics:
 
     `saturate` is the overflow of the half types that the model itself declares. With `local`, it
     runs beside float32, which must come first, and each layer takes its inputs from there. With
-    `unbounded`, a half type keeps its digits but nothing overflows or underflows.
+    `unbounded`, a half type keeps its digits but nothing overflows or underflows. One that is
+    `integer` comes from a calibration, and names its grids layer by layer.
     """
 
     default: LayerNumerics = field(default_factory=LayerNumerics)
@@ -53,12 +56,15 @@ class Numerics:
     saturate: bool = False
     local: bool = False
     unbounded: bool = False
+    integer: bool = False
 
     @classmethod
     def named(cls, precision: str, overflow: str = "inf", keep: Iterable[str] = ()) -> Self:
         """As the flags give it: one float format, and the layers that are kept in float32."""
         if precision not in (names := [form.name for form in FLOAT_FORMATS]):
-            raise UserError(f"There is no precision {precision!r}. Choose from {listing(names)}.")
+            raise UserError(
+                f"There is no precision {precision!r}. Choose from {listing([*names, INT8])}."
+            )
         if overflow not in _OVERFLOWS:
             raise UserError(
                 f"There is no overflow {overflow!r}. Choose from {listing(_OVERFLOWS)}."
@@ -82,7 +88,12 @@ class Numerics:
     @property
     def precision(self) -> str:
         form = self.default.outputs
-        return form.name if isinstance(form, FloatFormat) else FP32.name
+        return INT8 if self.integer else form.name if isinstance(form, FloatFormat) else FP32.name
+
+    @property
+    def rounds(self) -> bool:
+        """Whether it asks for anything but the types that the model declares."""
+        return self.integer or self.default.outputs is not None
 
     @property
     def overflow(self) -> str:

@@ -13,10 +13,11 @@ from tensortap.pipeline.store.zarr_writer import METADATA
 if TYPE_CHECKING:
     import zarr
 
-Kind = Literal["profile", "diagnosis", "transdata", "batch"]
+Kind = Literal["profile", "diagnosis", "transdata", "batch", "quantization"]
 
 FORMAT_VERSION = 1
-_COMMANDS = {"diagnosis": "diagnose"}  # where a kind is not named as the command that makes it
+# Where a kind is not named as the command that makes it.
+_COMMANDS = {"diagnosis": "diagnose", "quantization": "quantize"}
 MARK = "tensortap"  # the attribute in which a store describes itself
 TENSORS, SHARDS, JOBS = "tensors", "shards", "jobs"
 

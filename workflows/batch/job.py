@@ -22,6 +22,7 @@ from tensortap.pipeline.runtime.records import Records, StatisticsTap, Tap
 from tensortap.pipeline.store.locations import located
 from tensortap.pipeline.targets.target import HOST
 from tensortap.workflows.batch.settings import Settings, anchored
+from tensortap.workflows.inputs.calibration import with_calibration
 from tensortap.workflows.inputs.datasets import Dataset, Sample
 from tensortap.workflows.inputs.model import Model
 from tensortap.workflows.inputs.sampling import Sampler
@@ -77,12 +78,12 @@ class Job:
 
     @classmethod
     def of(cls, name: str, store: str, settings: Settings, model: Model) -> Self:
-        judge = model.judge(settings)
+        judge, model = model.judge(settings), with_calibration(model, settings)
         sampler, dataset, typical = Sampler.open(
             model, settings.dataset, settings, lambda fed: fed.judged_numerics(settings)
         )
         model, numerics = sampler.model(), sampler.numerics
-        is_judged = numerics.default.outputs or model.declared_precision or model.reference
+        is_judged = numerics.rounds or model.declared_precision or model.reference
         if judge != Judge() and not is_judged:
             raise UserError("float32 is the reference. To judge, give --precision or --reference.")
         for warning in model.unseen_conversion():
@@ -104,6 +105,8 @@ class Job:
         setup |= {key: value for key, value in settings.changed().items() if key not in setup}
         if numerics.default.arithmetic:
             setup["arithmetic"] = numerics.arithmetic_name
+        if numerics.integer:
+            setup["calibration"] = fingerprint(numerics.layers)
         if model.reference:
             setup["reference"] = fingerprint(model.reference.graph)
         method = Method(sampler, judge if is_judged else None)
@@ -136,6 +139,9 @@ class Job:
         )
         plugins = tuple(map(anchored, settings.plugins))
         options = replace(settings.only(RunOptions), plugins=plugins, **vars(Preprocessing()))
+        options = replace(
+            options, calibration=settings.calibration and anchored(settings.calibration)
+        )
         command = "diagnose" if judging.changed() else "profile"
         # Left to itself, diagnose rounds a float model, and a target a converted one's profile.
         if sampler.model().declared_precision:

@@ -19,10 +19,17 @@ from tensortap.workflows.compare.measuring import Measurement, measured, with_ve
 from tensortap.workflows.compare.result import AddedError, Comparison, summarise
 from tensortap.workflows.compare.verdict import locate
 from tensortap.workflows.formats.side import Entry, Side
+from tensortap.workflows.inputs.calibration import with_calibration
 from tensortap.workflows.inputs.judging import Samples
 from tensortap.workflows.inputs.model import Model, counterparts
 from tensortap.workflows.inputs.sampling import without_notes
-from tensortap.workflows.options.groups import Emulation, Metrics, Placement, SampleOrDataset
+from tensortap.workflows.options.groups import (
+    Emulation,
+    Metrics,
+    Placement,
+    RunOptions,
+    SampleOrDataset,
+)
 from tensortap.workflows.placement import open_executor
 
 _log = logging.getLogger(__name__)
@@ -33,6 +40,7 @@ def compare_models(reference: str, other: str, keywords: dict[str, Any]) -> Comp
     """The emulation applies to `other`. The reference runs in float32, on the host."""
     emulation, placement = Emulation.of(keywords), Placement.of(keywords)
     model, dataset = Model.load(other, emulation, reference), SampleOrDataset.of(keywords).dataset
+    model = with_calibration(model, RunOptions.of(keywords))
     samples = Samples(model, dataset, keywords, lambda fed: fed.judged_numerics(emulation))
     model, numerics, original = samples.model, samples.numerics, samples.model.reference
     assert original is not None

@@ -15,6 +15,7 @@ from tensortap.workflows.diagnose.fix import fixed
 from tensortap.workflows.diagnose.result import Diagnosis
 from tensortap.workflows.diagnose.search import Search
 from tensortap.workflows.diagnose.summarising import summarise
+from tensortap.workflows.inputs.calibration import with_calibration
 from tensortap.workflows.inputs.given import Given
 from tensortap.workflows.inputs.judging import Samples
 from tensortap.workflows.inputs.model import Model
@@ -24,6 +25,7 @@ from tensortap.workflows.options.groups import (
     Judging,
     Output,
     Placement,
+    RunOptions,
     SampleOrDataset,
     Splitting,
 )
@@ -57,6 +59,9 @@ def diagnose(
     to = destination(fix, fix_by, loaded, out.overwrite)
     if location is not None:
         check_writable(location, out.overwrite)
+    if to is not None and emulation.calibration:
+        raise UserError("--fix is for half precision. `tensortap quantize` writes a model in int8.")
+    loaded = with_calibration(loaded, RunOptions.of(keywords))
     samples = Samples(loaded, dataset, keywords, lambda fed: _low_precision(fed, emulation))
     with closing(open_executor(placement)) as executor:
         search = Search(samples, judge, executor)
@@ -77,7 +82,7 @@ def diagnose(
 def _low_precision(model: Model, emulation: Emulation) -> Numerics:
     """By default the model's own types, the target's, or else fp16."""
     numerics = model.judged_numerics(emulation)
-    if numerics.default.outputs or model.declared_precision:
+    if numerics.rounds or model.declared_precision:
         return numerics
     if emulation.precision is None:
         return model.numerics(replace(emulation, precision="fp16"))

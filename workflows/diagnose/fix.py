@@ -56,8 +56,7 @@ def fixed(
 
 def _numerics_for(search: Search, other: Model, kept: Collection[str]) -> Numerics:
     """For another form of the diagnosed model, with what it has of that one's `kept` layers."""
-    layers, wanted = search.samples.model.graph.layers, set(kept)
-    members = {name for layer in layers if layer.name in wanted for name in layer.names}
+    members = search.samples.model.members_of(set(kept))
     parts = (layer.name for layer in other.graph.layers if members.intersection(layer.names))
     return replace(search.samples.numerics, layers={}).keeping(parts)
 

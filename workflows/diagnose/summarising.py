@@ -13,6 +13,8 @@ from tensortap.pipeline.analysis.diagnosis.summary import (
     DiagnosisSummary,
     TensorError,
 )
+from tensortap.pipeline.analysis.quantization.explanations import explanation
+from tensortap.pipeline.analysis.quantization.quantizer import Quantizer
 from tensortap.pipeline.analysis.verdict.records import NEXT_TO_ZERO
 from tensortap.pipeline.stats.deviation import Deviation
 from tensortap.pipeline.stats.statistics import Statistics
@@ -31,6 +33,8 @@ def summarise(search: Search, found: Found, dataset: str | None) -> DiagnosisSum
         causes = conversion_causes(profile, model.reference.graph.weights)
     elif dataset is not None:
         causes = [*_with_counts(search, found, causes)]
+    if numerics.integer:
+        causes = [*_explained(causes, model.quantizer(samples.options))]
     declared = model.runs_as_declared(numerics)
     more_layers = [*keep_list.more_layers()]
     return DiagnosisSummary(
@@ -60,6 +64,16 @@ def summarise(search: Search, found: Found, dataset: str | None) -> DiagnosisSum
         failed=before.failed,
         more_layers=more_layers,
     )
+
+
+def _explained(causes: Sequence[Cause], quantizer: Quantizer) -> Iterator[Cause]:
+    """With what the calibration shows of the product that each is, or follows."""
+    sites = quantizer.sites.values()
+    products = {access.layer: site.product for site in sites for access in site.rounded}
+    for cause in causes:
+        if (product := products.get(cause.layer)) and cause.kind in (ROUNDING, "amplification"):
+            cause = replace(cause, kind="quantization", explanation=explanation(quantizer, product))
+        yield cause
 
 
 def _with_counts(search: Search, found: Found, causes: Sequence[Cause]) -> Iterator[Cause]:

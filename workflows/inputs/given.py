@@ -21,8 +21,13 @@ from tensortap.workflows.options.paths import Place, several
 Given = Mapping[str, ArrayLike] | Place | Iterable[Place] | None
 
 
-def given_arrays(graph: Graph, options: Inputs) -> Mapping[str, ArrayLike]:
-    """Files are named as `-i` takes them, and the sample as `--sample` does."""
+def given_arrays(
+    graph: Graph, options: Inputs, calibration: str | None = None
+) -> Mapping[str, ArrayLike]:
+    """Files are named as `-i` takes them, and the sample as `--sample` does.
+
+    The flags for images may be meant for a `calibration` alone.
+    """
     inputs, sample = options.inputs, options.sample
     reader = SampleReader(graph.inputs, options.only(Preprocessing), graph.overridable)
     arrays = dict(inputs) if isinstance(inputs, Mapping) else {}
@@ -34,7 +39,7 @@ def given_arrays(graph: Graph, options: Inputs) -> Mapping[str, ArrayLike]:
     loaded = [(f"-i {file}", read_argument(file, reader)) for file in files]
     if sample is not None:
         loaded.append((f"--sample {sample}", reader.read(located(sample))))
-    if reader.images.changed() and not any(is_image(flag) for flag, _ in loaded):
+    if reader.images.changed() and not (calibration or any(is_image(flag) for flag, _ in loaded)):
         raise UserError(f"{reader.images.flags()[0]} is for images, and no input is one.")
     for flag, content in loaded:
         if twice := arrays.keys() & content.keys():

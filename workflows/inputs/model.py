@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
@@ -21,23 +22,28 @@ from tensortap.pipeline.frontends.load import load_model
 from tensortap.pipeline.ir.conversion import declared_precision
 from tensortap.pipeline.ir.graph import Graph, Input
 from tensortap.pipeline.ir.sources import Source
-from tensortap.pipeline.numerics.policy import Numerics
+from tensortap.pipeline.numerics.policy import INT8, Numerics
 from tensortap.pipeline.passes.splitting import split_layers
 from tensortap.pipeline.planner.plan import Plan, make_plan
 from tensortap.pipeline.planner.shapes import infer_facts
 from tensortap.pipeline.planner.stages import Parallelism
+from tensortap.pipeline.targets.schemes import Scheme, find_scheme
 from tensortap.pipeline.targets.table import find_target, target_for
 from tensortap.pipeline.targets.target import HOST
 from tensortap.workflows.inputs.feeds import resolve_feeds, without_results
 from tensortap.workflows.options.groups import Emulation, Filling, Metrics
 from tensortap.workflows.options.paths import Place
 
+if TYPE_CHECKING:  # only int8 needs them
+    from tensortap.pipeline.analysis.quantization.quantizer import Quantizer
+    from tensortap.pipeline.stats.ranges import Ranges
+
 _PLANS_KEPT = 16
 _CONVERSIONS = re.compile(r"(/(layout|precision|target)_trans)+$")
 
 
 class Model:
-    """`graph` has the target's fusions. A plan's graph has its conversions too."""
+    """`graph` is `loaded` with the target's fusions, and a plan's its conversions."""
 
     def __init__(self, name: str | os.PathLike[str], target: str, mem_reuse: bool = True) -> None:
         self.name, asked = os.fspath(name), find_target(target)
@@ -46,6 +52,7 @@ class Model:
         self.target = self._target.name
         self.reference: Model | None = None
         self.defaults: dict[str, Source] = {}  # of the weights that are fed
+        self._ranges: Mapping[str, Ranges] = {}
         self._prepare(loaded)
         self._start_caches()
 
@@ -81,8 +88,8 @@ class Model:
 
     def as_written(self) -> "Model":
         """With the layers that it has as an ONNX file: none fused, and one for each node."""
-        model, graph = copy.copy(self), split_layers(self._loaded)
-        if self._target is HOST and graph is self._loaded:
+        model, graph = copy.copy(self), split_layers(self.loaded)
+        if self._target is HOST and graph is self.loaded:
             return self
         model._target, model.target = HOST, HOST.name
         model._prepare(graph)
@@ -93,6 +100,38 @@ class Model:
         model = copy.copy(self)
         model._prepare(graph)
         return model
+
+    def calibrated(self, ranges: "Mapping[str, Ranges]") -> "Model":
+        model = copy.copy(self)
+        model._ranges = ranges
+        return model
+
+    def refuse_quantized(self) -> None:
+        if self.declared_precision == INT8:
+            raise UserError(
+                f"{self.name} is already quantized. Give its float original or, to judge this "
+                "one, run: tensortap diagnose QUANTIZED --reference ORIGINAL"
+            )
+
+    def scheme(self, emulation: Emulation) -> Scheme:
+        return find_scheme(emulation.scheme) if emulation.scheme else self._target.scheme
+
+    def quantizer(self, emulation: Emulation) -> "Quantizer":
+        """With the plain minima and maxima of its calibration."""
+        from tensortap.pipeline.analysis.quantization.placement import Candidates
+        from tensortap.pipeline.analysis.quantization.quantizer import Quantizer
+
+        facts = infer_facts(
+            self.graph, self._bindings, {x.name: x.dtype for x in self.graph.inputs}
+        )
+        candidates = Candidates(self.graph, facts, self.scheme(emulation), ())
+        if missing := candidates.observed().keys() - self._ranges.keys():
+            raise UserError(f"The calibration has no range for the tensor {min(missing)!r}.")
+        return Quantizer(candidates, self._ranges)
+
+    def members_of(self, layers: Container[str]) -> set[str]:
+        """The model's own layers that these stand for."""
+        return {name for x in self.graph.layers if x.name in layers for name in x.names}
 
     def feeds(self, given: Mapping[str, ArrayLike], filling: Filling) -> dict[str, Array]:
         """An array for each input: checked where it is given, and filled where it is not."""
@@ -146,7 +185,7 @@ class Model:
 
     def runs_as_declared(self, numerics: Numerics) -> str | None:
         """The precision of a converted model, where `numerics` leave its types as they are."""
-        return None if numerics.default.outputs else self.declared_precision
+        return None if numerics.rounds else self.declared_precision
 
     def judged_numerics(self, emulation: Emulation) -> Numerics:
         """A converted model runs in the types that it declares, unless a precision is given."""
@@ -157,7 +196,7 @@ class Model:
     def numerics(self, emulation: Emulation) -> Numerics:
         """A kept layer may be given by any layer that was fused into it, or by their outputs."""
         fused = {member: layer.name for layer in self.graph.layers for member in layer.names}
-        remaining = [layer for layer in self._loaded.layers if layer.name in fused]
+        remaining = [layer for layer in self.loaded.layers if layer.name in fused]
         layers = {output: fused[layer.name] for layer in remaining for output in layer.outputs}
         layers |= fused
         keep = set[str]()
@@ -166,6 +205,10 @@ class Model:
                 raise UserError(f"The model has no layer {given!r}.{did_you_mean(given, layers)}")
             keep.add(layers[given])
         precision = emulation.precision or self._target.precision
+        if precision == INT8:
+            return self.quantizer(emulation).numerics().keeping(keep)
+        if emulation.scheme:
+            raise UserError("--scheme is for int8. Add --precision int8 and --calibration.")
         has_fp16 = FP16.name in (precision, self.declared_precision)
         arithmetic = (
             self._target.arithmetic if has_fp16 and emulation.arithmetic == "target" else None
@@ -173,7 +216,7 @@ class Model:
         return Numerics.named(precision, emulation.overflow, keep).computing(arithmetic)
 
     def _prepare(self, loaded: Graph) -> None:
-        self._loaded, self.graph = loaded, self._target.rewritten(loaded)
+        self.loaded, self.graph = loaded, self._target.rewritten(loaded)
         self.declared_precision = declared_precision(loaded)
         self._bindings, self._kernels = bind_graph(self.graph), kernels_of(self.graph)
 
@@ -182,7 +225,7 @@ class Model:
         self._fed = functools.lru_cache(_PLANS_KEPT)(self._with_inputs)
 
     def _with_inputs(self, fed: tuple[Input, ...]) -> "Model":
-        model, graph, names = copy.copy(self), self._loaded, {weight.name for weight in fed}
+        model, graph, names = copy.copy(self), self.loaded, {weight.name for weight in fed}
         weights = {name: source for name, source in graph.weights.items() if name not in names}
         model.defaults = self.defaults | {name: graph.weights[name] for name in sorted(names)}
         rest = tuple(weight for weight in graph.overridable if weight.name not in names)
@@ -193,7 +236,7 @@ class Model:
         self, types: tuple[tuple[str, TensorType], ...], parallelism: Parallelism, precision: str
     ) -> Plan:
         graph, bindings, inputs = self.graph, self._bindings, dict(types)
-        if self._target.place:
+        if self._target.place and precision != INT8:  # no target has its integer kernels listed
             graph = self._target.place(graph, infer_facts(graph, bindings, inputs), precision)
             bindings = bind_graph(graph, self._kernels)
         return make_plan(

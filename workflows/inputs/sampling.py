@@ -60,7 +60,8 @@ class Sampler:
         sampler = cls(options, numerics(model), lambda: model)
         dataset, images = open_dataset(typed, sampler._reader()), options.only(Preprocessing)
         typical, given = sampler._typical(dataset)
-        if images.changed() and not any(is_image(dataset[n].location) for n in range(len(dataset))):
+        locations = (dataset[n].location for n in range(len(dataset)))
+        if images.changed() and not (options.calibration or any(map(is_image, locations))):
             raise UserError(f"{images.flags()[0]} is for images, and {typed} has none.")
         fed = model.overridden_by(given)
         sampler = cls(options, numerics(fed), lambda: fed, given)

@@ -7,6 +7,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from fractions import Fraction
 from numbers import Integral, Real
 from pathlib import Path
@@ -105,6 +106,13 @@ def finite(value: float) -> float:
     if not math.isfinite(number := value if isinstance(value, Real) else float(str(value))):
         raise ValueError("a finite number of decibels, such as 30")
     return number
+
+
+def share(value: float) -> float:
+    with suppress(ValueError):
+        if 0 <= (number := float(str(value))) <= 1:
+            return number
+    raise ValueError("a share from 0 to 1, such as 0.9")
 
 
 def positive_numbers(value: str | float | Sequence[float]) -> tuple[float, ...]:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 _image, _input = partial(option, "Images"), partial(option, "Inputs")
 _emulation, _placement = partial(option, "Emulation"), partial(option, "Where it runs")
+_quantizing = partial(option, "Quantization")
 _result, _verdict = partial(option, "Results"), partial(option, "Verdict")
 
 
@@ -131,7 +132,7 @@ class Plugins(Group):
     )
 
 
-class Emulation(Plugins):
+class Deployment(Plugins):
     """The pipeline knows the targets, formats and layers, and refuses a wrong name."""
 
     target: str = _emulation(
@@ -140,8 +141,27 @@ class Emulation(Plugins):
         "host, arm, opencl, mnn, ncnn, ort-arm, ascend310 or ascend910b.",
         "NAME",
     )
+    scheme: str | None = _emulation(
+        None,
+        checks.word,
+        "For int8: operands, onnxruntime, tensorrt, tflite, paddle-lite or ascend. "
+        "Default: the target's.",
+        "NAME",
+    )
+    keep_fp32: tuple[str, ...] = _emulation(
+        (), checks.names, "A layer that rounds nothing.", "LAYER", repeatable=True
+    )
+
+
+class Emulation(Deployment):
     precision: str | None = _emulation(
-        None, checks.word, "What layers store. Default: the target's.", "fp32|fp16|bf16"
+        None, checks.word, "What layers store. Default: the target's.", "fp32|fp16|bf16|int8"
+    )
+    calibration: str | None = _emulation(
+        None,
+        checks.text,
+        "For int8: a dataset, or what quantize --store has kept.",
+        "DATASET|RUN.zarr",
     )
     overflow: str = _emulation(
         "inf", checks.word, "What a value past the format's range becomes.", "inf|saturate"
@@ -152,9 +172,6 @@ class Emulation(Plugins):
         "Sum as the target's kernels do, or round only what is stored.",
         "target|fp32",
     )
-    keep_fp32: tuple[str, ...] = _emulation(
-        (), checks.names, "A layer that rounds nothing.", "LAYER", repeatable=True
-    )
     mem_reuse: bool = _emulation(
         True,
         checks.switch,
@@ -162,6 +179,14 @@ class Emulation(Plugins):
         flags=("--no-mem-reuse",),
         parse=operator.not_,
     )
+
+    def __post_init__(self) -> None:
+        if self.precision == "int8" and self.calibration is None:
+            raise UserError(
+                "--precision int8 needs the tensors' ranges. Add --calibration DATASET."
+            )
+        if self.precision != "int8" and self.calibration is not None:
+            raise UserError("--calibration is for int8. Add --precision int8.")
 
 
 class Splitting(Group):
@@ -254,6 +279,26 @@ class Output(Group):
         "Store the run here.",
         "RUN.zarr",
         flags=("--output", "-o"),
+        parse=checks.parse_store,
+    )
+    overwrite: bool = _result(False, checks.switch, "Replace an existing store or file.")
+
+
+class Quantizing(Group):
+    min_int8: float = _quantizing(
+        0.9,
+        checks.share,
+        "The least share of the multiply-accumulates to quantize. Default: 0.9.",
+        "SHARE",
+    )
+    weights: str | None = _quantizing(
+        None, checks.one_of("int8", "int4"), "Quantize the weights alone, in blocks.", "int8|int4"
+    )
+    store: str | None = _result(
+        None,
+        checks.text,
+        "Keep the calibration and the result here.",
+        "RUN.zarr",
         parse=checks.parse_store,
     )
     overwrite: bool = _result(False, checks.switch, "Replace an existing store or file.")

@@ -26,7 +26,9 @@ class Headline(NamedTuple):
 
 def setup_line(summary: Summary) -> str:
     parts = [summary.model, f"target {summary.target}", summary.precision]
-    if summary.precision != "fp32":
+    if summary.calibration:
+        parts.append(f"calibrated on {summary.calibration}")
+    elif summary.precision != "fp32":
         parts.append(f"overflow {summary.overflow}")
     if summary.arithmetic != "fp32":
         parts.append("the target's arithmetic")
@@ -101,6 +103,8 @@ def diagnose_command(summary: Summary) -> str | None:
         target=summary.target,
         precision=summary.precision,
         overflow=summary.overflow,
+        calibration=summary.calibration,
+        scheme=summary.scheme,
         arithmetic=summary.arithmetic if has_choice else "target",
         keep_fp32=tuple(summary.keep_fp32),
     )

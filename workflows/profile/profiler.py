@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Self
 
 from tensortap.ops.tensors import Array
@@ -13,6 +14,7 @@ from tensortap.pipeline.analysis.profile.taps import (
     dump_offsets,
     dump_taps,
 )
+from tensortap.pipeline.analysis.verdict.cases import Case
 from tensortap.pipeline.engine.execution import execute
 from tensortap.pipeline.engine.progress import Flag, Progress, job_name
 from tensortap.pipeline.numerics.policy import Numerics
@@ -30,6 +32,7 @@ from tensortap.workflows.options.groups import (
     Inputs,
     Placement,
     ProfileOutput,
+    RunOptions,
     Splitting,
 )
 from tensortap.workflows.options.paths import Place
@@ -56,7 +59,9 @@ class Profiler:
         self._emulation, self._splitting = Emulation.of(keywords), Splitting.of(keywords)
         placement = Placement.of(keywords)
         self._model = Model.load(model, self._emulation)
-        self._model.numerics(self._emulation)  # refuses a wrong name before a cluster starts
+        self._calibrated: tuple[RunOptions, Model] | None = None
+        if not self._emulation.calibration:
+            self._model.numerics(self._emulation)  # refuses a wrong name before a cluster starts
         self._executor = open_executor(placement)
 
     @property
@@ -70,10 +75,10 @@ class Profiler:
         With `dump` left as None, the environment decides.
         """
         options, out = Inputs.of(keywords | {"inputs": inputs}), ProfileOutput.of(keywords)
-        given = given_arrays(self._model.graph, options)
+        given = given_arrays(self._model.graph, options, self._emulation.calibration)
         feeds = self._model.feeds(given, options)
         # A weight that is fed is not folded, so a kept name may stand for another layer.
-        numerics = self._model.overridden_by(given).numerics(self._emulation)
+        numerics = self._with_calibration(options).overridden_by(given).numerics(self._emulation)
         parallelism = Parallelism(self._executor.thread_count(), **vars(self._splitting))
         plan = self._model.plan(feeds, parallelism, numerics)
         dumped = matching_tensors(plan, out.dump_only)
@@ -105,6 +110,17 @@ class Profiler:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _with_calibration(self, inputs: Inputs) -> Model:
+        """The calibration's samples are read with the run's flags, and again if those change."""
+        if not self._emulation.calibration:
+            return self._model
+        from tensortap.workflows.inputs.calibration import with_calibration
+
+        options = RunOptions.of(inputs.changed() | self._emulation.changed())
+        if self._calibrated is None or self._calibrated[0] != options:
+            self._calibrated = options, with_calibration(self._model, options, self._executor)
+        return self._calibrated[1]
+
     def _profile(
         self,
         plan: Plan,
@@ -118,6 +134,19 @@ class Profiler:
         with executor.span(job):
             records, (outputs,), tasks = execute(plan, feeds, [numerics], taps, executor)
         summary = summarise(model.name, model.target, plan, numerics, records, tasks)
+        if numerics.integer:
+            summary = self._with_grids(summary, Case(plan, feeds), numerics)
         flags = tuple(Flag(row.layer, row.name, 1) for row in summary.tensors if row.nan or row.inf)
         executor.report(Progress(job, job, done=1, total=1, flagged=flags))
         return summary, outputs, records.tensors
+
+    def _with_grids(self, summary: Summary, case: Case, numerics: Numerics) -> Summary:
+        from tensortap.pipeline.analysis.quantization.usage import grid_uses
+
+        uses = grid_uses(numerics, case, self._executor)
+        for row in summary.tensors:
+            if use := uses.get(row.name):
+                row.scale, row.clipped, row.levels = use.scale, use.clipped, use.levels
+        return replace(
+            summary, calibration=self._emulation.calibration, scheme=self._emulation.scheme
+        )

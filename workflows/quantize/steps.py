@@ -1,7 +1,7 @@
 """The steps that may improve a quantized model, each kept only if the outputs gain."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,10 +16,9 @@ from tensortap.pipeline.analysis.verdict.cases import EXACT, Case
 from tensortap.pipeline.engine.execution import Execution, execute
 from tensortap.pipeline.engine.executors import Executor, one_blas_thread
 from tensortap.pipeline.ir.graph import Graph
-from tensortap.workflows.quantize.trials import Trials
+from tensortap.workflows.quantize.trials import Trials, spread
 
 _log = logging.getLogger(__name__)
-_MARGIN = 1.25
 _MAX_SAMPLES = 32  # for the steps whose estimates gain little from more
 
 
@@ -29,7 +28,7 @@ class Step(NamedTuple):
     """
 
     name: str
-    take: Callable[[Trials, Quantizer, Sequence[int]], Quantizer | None]
+    take: Callable[[Trials, Quantizer], Quantizer | None]
     allowance: float = 0.0
 
 
@@ -43,18 +42,20 @@ class Improved(NamedTuple):
 
 
 def improved(trials: Trials, plain: Quantizer) -> Improved:
-    quantizer, results = plain, []
+    quantizer, results = plain, dict[str, StepResult]()
     best = first = _snr_db(trials, plain)
     _log.info(f"Minima and maxima give {best:.1f} dB.")
     for step in STEPS:
-        if (tried := step.take(trials, quantizer, trials.fitting)) is None:
+        earlier = results.get(step.name)
+        if (earlier and earlier.kept) or (tried := step.take(trials, quantizer)) is None:
             continue
         snr_db = _snr_db(trials, tried)
         if kept := snr_db > best - step.allowance:
             quantizer, best = tried, snr_db
-        results.append(StepResult(step.name, kept, snr_db))
+        results.pop(step.name, None)
+        results[step.name] = StepResult(step.name, kept, snr_db)
         _log.info(f"{step.name.capitalize()}: {snr_db:.1f} dB, {'kept' if kept else 'dropped'}.")
-    return Improved(quantizer, results, plain, first)
+    return Improved(quantizer, list(results.values()), plain, first)
 
 
 def _snr_db(trials: Trials, quantizer: Quantizer) -> float:
@@ -63,29 +64,26 @@ def _snr_db(trials: Trials, quantizer: Quantizer) -> float:
 
 
 def _rewriting(
-    rewrite: Callable[[Quantizer], Graph],
-    trials: Trials,
-    quantizer: Quantizer,
-    numbers: Sequence[int],
+    rewrite: Callable[[Quantizer], Graph], trials: Trials, quantizer: Quantizer
 ) -> Quantizer | None:
     graph, before = rewrite(quantizer), quantizer.graph
-    is_same = (graph.layers, graph.weights) == (before.layers, before.weights)
-    return None if is_same else trials.calibrated(graph, numbers)
+    if (graph.layers, graph.weights) == (before.layers, before.weights):
+        return None
+    calibrated = trials.calibrated(graph)
+    return _compensating(trials, calibrated) if quantizer.codes else calibrated
 
 
-def _setting(
-    change: dict[str, Any], _: Trials, quantizer: Quantizer, __: Sequence[int]
-) -> Quantizer | None:
+def _setting(change: dict[str, Any], _: Trials, quantizer: Quantizer) -> Quantizer | None:
     return replace(quantizer, **change) if quantizer.ranges else None
 
 
-def _compensating(trials: Trials, quantizer: Quantizer, numbers: Sequence[int]) -> Quantizer | None:
+def _compensating(trials: Trials, quantizer: Quantizer) -> Quantizer | None:
     codes = {}
     for products in compensation.passes(quantizer):
         model = trials.samples.model.with_graph(compensation.probed(quantizer.graph, products))
         grams = dict[str, Array]()
         with one_blas_thread():
-            for found in trials.each(model, _outputs, _spread(numbers)):
+            for found in trials.each(model, _outputs, spread(trials.fitting, _MAX_SAMPLES)):
                 for product, rows in zip(products, found, strict=True):
                     grams[product.name] = compensation.gram_of(rows) + grams.get(product.name, 0)
             for product in products:
@@ -99,30 +97,30 @@ def _outputs(case: Case, executor: Executor) -> list[Array]:
     return list(run.outputs[0].values())
 
 
-def _correcting(trials: Trials, quantizer: Quantizer, numbers: Sequence[int]) -> Quantizer | None:
+def _correcting(trials: Trials, quantizer: Quantizer) -> Quantizer | None:
     sites = quantizer.sites.items()
     places = {name: biases.measured_at(site.product) for name, site in sites if site.product.bias}
     if not places:
         return None
     work = partial(biases.mean_errors, dict(places.values()), quantizer.numerics())
-    errors = trials.total(quantizer.graph, work, _spread(numbers))
+    errors = trials.total(quantizer.graph, work, spread(trials.fitting, _MAX_SAMPLES))
     return replace(quantizer, offsets={n: errors[x].offsets for n, (x, _) in places.items()})
 
 
-def _spread(numbers: Sequence[int]) -> Sequence[int]:
-    return numbers[:: -(-len(numbers) // _MAX_SAMPLES)]
-
-
+# Equalizing makes weights harder to round, so it is tried with their rounding compensated. If that
+# did not help before, it gets a second try after.
+_COMPENSATE = Step("compensate weight rounding", _compensating)
 STEPS = (
     Step(
         "fold norms and factors",
         partial(_rewriting, lambda x: folded(x.graph, x.candidates.facts)),
         allowance=1.0,
     ),
+    _COMPENSATE,
     Step("equalize inputs", partial(_rewriting, equalization.with_equal_inputs)),
     Step("equalize results", partial(_rewriting, equalization.with_equal_results)),
-    Step("least-error ranges", partial(_setting, {"least_error": True})),
-    Step("wider ranges", partial(_setting, {"margin": _MARGIN})),
-    Step("compensate weight rounding", _compensating),
+    Step("widen ranges", partial(_setting, {"margin": 1.15})),
+    Step("least-error ranges", partial(_setting, {"least_error": True, "margin": 1.25})),
+    _COMPENSATE,
     Step("correct biases", _correcting),
 )

@@ -45,7 +45,7 @@ class Trials:
         self.samples, self.scheme, self.judge, self.executor = samples, scheme, judge, executor
         self._kept, self._model = kept, samples.model
         self.failed = list[Failure]()
-        usable = list(self._usable())
+        self.usable = usable = list(self._usable())
         if len(usable) < _MIN_SAMPLES:
             cause = "".join(f"\n{x.sample}: {x.error}" for x in self.failed[:1])
             raise UserError(
@@ -55,7 +55,6 @@ class Trials:
             )
         self.held_out, self.choosing = usable[1::4], usable[2::4][:_MAX_CHOOSING]
         self.fitting = sorted(set(usable).difference(self.held_out, self.choosing))
-        self.seen = sorted(self.fitting + self.choosing)
 
     def model(self, graph: Graph) -> Model:
         """The latest is kept, with its plans."""
@@ -79,12 +78,11 @@ class Trials:
     ) -> dict[str, R]:
         return reduce(merged, self.each(self.model(graph), work, numbers), {})
 
-    def calibrated(self, graph: Graph, numbers: Sequence[int]) -> Quantizer:
+    def calibrated(self, graph: Graph) -> Quantizer:
         candidates = Candidates(graph, self.facts(graph), self.scheme, self._kept)
         axes = candidates.observed()
-        return Quantizer(
-            candidates, self.total(graph, partial(ranges_of, axes), numbers if axes else ())
-        )
+        ranges = self.total(graph, partial(ranges_of, axes), self.fitting) if axes else {}
+        return Quantizer(candidates, ranges)
 
     def judged(
         self, model: Model, experiments: Sequence[Numerics], numbers: Sequence[int]
@@ -104,3 +102,7 @@ class Trials:
             else:
                 name = str(self.samples.name_of(number))
                 self.failed.append(found if isinstance(found, Failure) else Failure(name, found))
+
+
+def spread(numbers: Sequence[int], limit: int) -> Sequence[int]:
+    return numbers[:: -(-len(numbers) // limit)]

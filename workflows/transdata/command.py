@@ -74,6 +74,8 @@ def transdata(source: Place, *, model: Place | None = None, **keywords: Any) -> 
         raise UserError(f"--model goes with a device's profile, and {name} is none. Leave it out.")
     target = keywords.get("target") or _default_target(name if is_model else model)
     emulation = Emulation.of(keywords | {"target": target})
+    if emulation.calibration:
+        raise UserError("No target has its conversions in int8 listed. Leave out --precision int8.")
     emulated = emulation.changed().keys() - {"target", "plugins"}
     if model is None and not is_model and (keywords.get("target") or emulated or inputs.changed()):
         raise UserError(

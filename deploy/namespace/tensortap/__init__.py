@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from tensortap.workflows.preload import Preloaded, preload
     from tensortap.workflows.profile.profiler import Profiler
     from tensortap.workflows.profile.run import Run, open_run
+    from tensortap.workflows.quantize.command import quantize
+    from tensortap.workflows.quantize.result import Quantization
     from tensortap.workflows.transdata.command import TransData, transdata
 
 __all__ = [
@@ -32,6 +34,7 @@ __all__ = [
     "OperatorList",
     "Preloaded",
     "Profiler",
+    "Quantization",
     "Report",
     "Run",
     "RunFailed",
@@ -45,6 +48,7 @@ __all__ = [
     "open_batch",
     "open_run",
     "preload",
+    "quantize",
     "register_metric",
     "register_op",
     "report",
@@ -73,6 +77,8 @@ _HOMES = {
     "Profiler": "workflows.profile.profiler",
     "Report": "workflows.output.html.publish",
     "report": "workflows.output.html.publish",
+    "Quantization": "workflows.quantize.result",
+    "quantize": "workflows.quantize.command",
     "Run": "workflows.profile.run",
     "open_run": "workflows.profile.run",
     "TransData": "workflows.transdata.command",

@@ -51,6 +51,9 @@ class Row:
     at_limits: float | None = None
     path: str | None = None
     dequantizes: str | None = None
+    scale: float | None = None
+    clipped: float | None = None
+    levels: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +77,8 @@ class Summary:
     transdata: TransDataSummary | None = None
     arithmetic: str = "fp32"
     weight_faults: tuple[Fault, ...] = ()
+    calibration: str | None = None
+    scheme: str | None = None
 
 
 def summarise(

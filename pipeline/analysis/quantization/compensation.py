@@ -119,25 +119,33 @@ def compensated_codes(quantizer: Quantizer, product: Product, gram: Array) -> Ar
 
 
 def _spreading(gram: Array) -> Array:
-    """Row k has the share of column k's error that each later column makes up for."""
+    """Row k has the share of column k's error that each later column makes up for.
+
+    These are the factor U of gram = U D U', which needs no inverse (Chee et al., 2023).
+    """
     count, wide = gram.shape[-1], gram.astype(np.float64)
     mean = np.einsum("gkk->g", wide) / count
     wide[:, range(count), range(count)] += np.where(mean > 0, _DAMPING * mean, 1)[:, None]
-    # The upper Cholesky factor of the inverse is the inverse of the matrix's own, taken backwards.
-    upper = np.linalg.inv(np.linalg.cholesky(wide[:, ::-1, ::-1])[:, ::-1, ::-1])
-    return np.asarray(upper / np.einsum("gkk->gk", upper)[..., None], FLOAT32)
+    upper = np.linalg.cholesky(wide[:, ::-1, ::-1])[:, ::-1, ::-1]
+    return np.asarray(upper / np.einsum("gkk->gk", upper)[:, None], FLOAT32)
 
 
-def _rounded_in_turn(left: Array, scales: Array, zeros: Array, shares: Array, grid: Grid) -> Array:
+def _rounded_in_turn(
+    weights: Array, scales: Array, zeros: Array, shares: Array, grid: Grid
+) -> Array:
     """The arrays are by column, group and output."""
     low, high = grid.limits if grid.block_size else (-grid.limits[1], grid.limits[1])
-    codes, errors = np.empty(left.shape, np.int8), np.empty_like(left[:_PANEL])
-    for start in range(0, len(left), _PANEL):
-        stop = min(start + _PANEL, len(left))
-        for k in range(start, stop):
-            codes[k] = steps = (np.rint(left[k] / scales[k]) + zeros[k]).clip(low, high)
-            errors[k - start] = left[k] - (steps - zeros[k]) * scales[k]
-            left[k + 1 : stop] -= shares[:, k, k + 1 : stop].T[..., None] * errors[k - start]
-        later = shares[:, start:stop, stop:].swapaxes(1, 2)
-        left[stop:] -= (later @ errors[: stop - start].swapaxes(0, 1)).swapaxes(0, 1)
+    codes, errors = np.empty(weights.shape, np.int8), np.empty(weights.shape, FLOAT32)
+
+    def owed(first: int, start: int, stop: int) -> Array:
+        """To the columns from `start`, for the errors of those from `first` up to there."""
+        taken = shares[:, first:start, start:stop].swapaxes(1, 2)
+        return np.asarray(taken @ errors[first:start].swapaxes(0, 1)).swapaxes(0, 1)
+
+    for start in range(0, len(weights), _PANEL):
+        panel = weights[start : start + _PANEL] + owed(0, start, start + _PANEL)
+        for k, column in enumerate(panel, start):
+            wanted = column + owed(start, k, k + 1)[0]
+            codes[k] = steps = (np.rint(wanted / scales[k]) + zeros[k]).clip(low, high)
+            errors[k] = weights[k] - (steps - zeros[k]) * scales[k]
     return codes

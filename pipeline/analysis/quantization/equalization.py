@@ -17,8 +17,9 @@ from tensortap.pipeline.ir.sources import read_whole
 from tensortap.pipeline.passes.rescaling.channels import Change, Rescaler, over_weight
 from tensortap.pipeline.stats.ranges import Ranges
 
-_STRENGTHS = (0.25, 0.5, 0.65, 0.8)
-_RESULT_STRENGTH = 0.65
+# Powers of each channel's range. At 1, every channel would end where calibration saw it end, and
+# new data would be clipped in all of them.
+_STRENGTHS, _DEPTHWISE_STRENGTHS, _RESULT_STRENGTH = (0.25, 0.5, 0.65), (0.5, 0.65, 0.8), 0.65
 _MIN_SHARE = 1e-3  # a channel that is idle in calibration may not be so later
 _MIN_GAIN = 1.1
 
@@ -120,7 +121,8 @@ def _shares(seen: Ranges, symmetric: bool) -> Array:
 def _trials(shares: Array, layers: Sequence["_Weights"]) -> Iterator[Array]:
     columns = np.max([layer.peaks.max(1).ravel() for layer in layers], 0)
     columns = np.maximum(columns / max(columns.max(), np.finfo(np.float32).tiny), _MIN_SHARE)
-    for strength in _STRENGTHS:
+    is_depthwise = all(layer.squares.shape[1] == 1 for layer in layers)
+    for strength in _DEPTHWISE_STRENGTHS if is_depthwise else _STRENGTHS:
         yield shares**strength
         yield shares**strength / columns ** (1 - strength)
 

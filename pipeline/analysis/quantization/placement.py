@@ -90,9 +90,8 @@ class Placement:
 
     def __init__(self, candidates: Candidates, ranges: Mapping[str, Ranges]) -> None:
         self._candidates, self._ranges = candidates, ranges
-        self._masked = set(self._masks())
-        self.spared = dict.fromkeys(sorted(self._masked), "it holds a mask, or is not finite")
-        self.spared = dict(self._mixed_outputs()) | self.spared
+        self.masked = dict.fromkeys(self._masks(), "it holds a mask, or values that are not finite")
+        self.spared = dict(self._mixed_outputs()) | self.masked
         self.sites = self._sites()
 
     def _sites(self) -> dict[str, Site]:
@@ -103,7 +102,7 @@ class Placement:
             for layer in candidates.others
             if layer.name not in fused
             and self.spared.keys().isdisjoint(layer.outputs)
-            and self._masked.isdisjoint(layer.inputs)
+            and self.masked.keys().isdisjoint(layer.inputs)
         ]
         owners, is_other = self._owners(others), set(others)
         sites = {product.layer: Site(product) for product in candidates.products}
@@ -121,7 +120,7 @@ class Placement:
         return {
             layer.name: site
             for layer, site in sites.items()
-            if layer not in candidates.kept and self._masked.isdisjoint(site.product.operands)
+            if layer not in candidates.kept and self.masked.keys().isdisjoint(site.product.operands)
         }
 
     def _of(self, product: Product) -> Iterator[Access]:

@@ -60,7 +60,8 @@ class Quantizer:
         for site in self.sites if sites is None else sites:
             for (layer, tensor), grid in self.grids[site].items():
                 layers[layer][tensor] = grid
-        return Numerics(layers={n: LayerNumerics(tensors=(*x.items(),)) for n, x in layers.items()})
+        own = {name: LayerNumerics(tensors=tuple(grids.items())) for name, grids in layers.items()}
+        return Numerics(layers=own, integer=True)
 
     @cached_property
     def grids(self) -> dict[str, dict[Access, Grid]]:
@@ -73,6 +74,11 @@ class Quantizer:
             source = own.get(Access(name, site.product.operands[0]))
             grids[name] = own | dict(self._parameter_grids(site.product, source))
         return grids
+
+    def format_name(self, product: Product) -> str:
+        """That of its weights, or else of its second input."""
+        grid = self.grids[product.name][Access(product.name, product.operands[1])]
+        return grid.zero_point.dtype.name
 
     def range_of(self, tensor: str) -> Ranges:
         if tensor not in self.graph.weights:

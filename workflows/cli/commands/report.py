@@ -23,7 +23,7 @@ def report(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the file.")] = False,
     json: options.Json = False,
 ) -> None:
-    """Write a profile, diagnosis, batch or TransData analysis as one page with plots.
+    """Write any stored run as one page with plots.
 
     Example: tensortap report run.zarr -o run.html
     """

@@ -42,6 +42,8 @@ def show(
         raise UserError(f"{store} is a {kind} store and holds no tensors. Try: tensortap show RUN")
     elif kind == "diagnosis":
         _show_diagnosis(located(store), json)
+    elif kind == "quantization":
+        _show_quantization(located(store), json)
     else:
         from tensortap.workflows.transdata.command import open_transdata
 
@@ -96,3 +98,13 @@ def _show_diagnosis(location: str, json: bool) -> None:
     for warning in summary.warnings:
         output.print_message("warning", warning)
     output.print_result(summary, diagnosis_text, json)
+
+
+def _show_quantization(location: str, json: bool) -> None:
+    from tensortap.workflows.output.text.quantization import quantization_text
+    from tensortap.workflows.quantize.result import open_quantization
+
+    summary = open_quantization(location)._summary
+    for warning in summary.warnings:
+        output.print_message("warning", warning)
+    output.print_result(summary, quantization_text, json)

@@ -21,12 +21,14 @@ from tensortap.workflows.output.html.diagnosis import diagnosis_entries, diagnos
 from tensortap.workflows.output.html.overlay import overlay
 from tensortap.workflows.output.html.page import Page, page_html
 from tensortap.workflows.output.html.profile import profile_entries, profile_page
+from tensortap.workflows.output.html.quantization import quantization_entries, quantization_page
 from tensortap.workflows.output.html.table import PEAK, SNR
 from tensortap.workflows.profile.run import Run, open_run
+from tensortap.workflows.quantize.result import Quantization, open_quantization
 from tensortap.workflows.text import as_json
 from tensortap.workflows.transdata.command import TransData, open_transdata
 
-Result: TypeAlias = Run | Diagnosis | Batch | TransData | Comparison
+Result: TypeAlias = Run | Diagnosis | Batch | TransData | Comparison | Quantization
 
 _log = logging.getLogger(__name__)
 _OVERLAY = ".json"
@@ -51,7 +53,7 @@ def report(
 ) -> Report:
     """Write one page that works offline or, to a `.json` file, an overlay for Model Explorer.
 
-    `run` is a store, or the result of a profile, `diagnose`, `batch`, `transdata` or `compare`.
+    `run` is a store, or the result of any job that runs a model or reads a profile.
     """
     path = destination(output, overwrite)
     if not isinstance(run, str | os.PathLike):
@@ -80,6 +82,8 @@ def _opened(location: str) -> Result:
     match read_kind(location):
         case "diagnosis":
             return open_diagnosis(location)
+        case "quantization":
+            return open_quantization(location)
         case "batch":
             return open_batch(location)
         case "transdata":
@@ -108,6 +112,8 @@ def _page(result: Result) -> Page:
             return transdata_page(result._summary)
         case Comparison():
             return comparison_page(result)
+        case Quantization():
+            return quantization_page(result._summary)
     raise UserError(f"A {type(result).__name__} has no report. Give a store, or a run's result.")
 
 
@@ -122,6 +128,9 @@ def _overlay(result: Result) -> dict[str, Any]:
         case Comparison():
             model = result._sides[0].model or result._sides[1].model
             return overlay(comparison_entries(result), SNR, model, higher_is_worse=False)
+        case Quantization():
+            entries = quantization_entries(result._summary)
+            return overlay(entries, SNR, result.path, higher_is_worse=False)
         case Batch() if isinstance(summary := result._summary, JobSummary):
             return overlay(batch_entries(summary), PEAK, summary.model, higher_is_worse=True)
         case Batch():

@@ -26,6 +26,9 @@ _COLUMNS = (
     Column("std", right=True),
     Column("ave_grow_rate", right=True, spare=True),
     Column("at limits", right=True),
+    Column("scale", right=True),
+    Column("clipped", right=True),
+    Column("levels", right=True),
     Column(""),
 )
 
@@ -75,7 +78,8 @@ def _cells(row: Row, aliased: bool) -> list[str]:
     mark = "NaN" if row.nan else "Inf" if row.inf else ""
     at_limits = "" if row.at_limits is None else f"{row.at_limits:.2%}"
     names = [row.op, row.name, (aliased and row.alias) or ""]
-    return [*names, dims(row.shape), *statistics, at_limits, mark and f"!{mark}"]
+    grid = [f"{row.scale:.4g}", f"{row.clipped:.2%}", str(row.levels)] if row.scale else [""] * 3
+    return [*names, dims(row.shape), *statistics, at_limits, *grid, mark and f"!{mark}"]
 
 
 def totals(summary: Summary) -> list[str]:
