@@ -68,8 +68,8 @@ class Grid:
         """As float32, for the values `x` of a block."""
         if self.chosen is not None:
             return np.asarray(self.chosen[block.index], FLOAT32)
-        scale, zero_point = self.over(block)
-        return cast("Array", (np.rint(x / scale) + zero_point).clip(*map(float, self.limits)))
+        (scale, zero_point), (low, high) = self.over(block), self.limits
+        return (np.rint(x / scale) + zero_point).clip(float(low), float(high))
 
     def rounded(self, x: Array, block: Block) -> Array:
         scale, zero_point = self.over(block)

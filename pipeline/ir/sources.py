@@ -127,6 +127,11 @@ def read_weight(source: Source, block: Block, form: Format | None) -> Array:
     return (_small_weights if is_small else _weights)(source, block, form)
 
 
+def forget_weights() -> None:
+    """For a job that goes through many versions of a model, and will not return to the last."""
+    _weights.cache_clear()
+
+
 def _prepared(source: Source, block: Block, form: Format | None) -> Array:
     values = source.read(block)
     mapped = values.nbytes > _MAPPED_BYTES  # kernels take strided arrays too

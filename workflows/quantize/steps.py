@@ -1,7 +1,7 @@
 """The steps that may improve a quantized model, each kept only if the outputs gain."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from tensortap.pipeline.analysis.verdict.cases import EXACT, Case
 from tensortap.pipeline.engine.execution import Execution, execute
 from tensortap.pipeline.engine.executors import Executor, one_blas_thread
 from tensortap.pipeline.ir.graph import Graph
+from tensortap.pipeline.ir.sources import forget_weights
 from tensortap.workflows.quantize.trials import Trials, spread
 
 _log = logging.getLogger(__name__)
@@ -59,18 +60,27 @@ def improved(trials: Trials, plain: Quantizer) -> Improved:
 
 
 def _snr_db(trials: Trials, quantizer: Quantizer) -> float:
+    forget_weights()
     (found,) = trials.judged(trials.model(quantizer.graph), [quantizer.numerics()], trials.choosing)
     return mean_snr_db(found)
 
 
 def _rewriting(
-    rewrite: Callable[[Quantizer], Graph], trials: Trials, quantizer: Quantizer
+    rewrites: Sequence[Callable[[Quantizer], Graph]], trials: Trials, quantizer: Quantizer
 ) -> Quantizer | None:
-    graph, before = rewrite(quantizer), quantizer.graph
-    if (graph.layers, graph.weights) == (before.layers, before.weights):
+    new = quantizer
+    for rewrite in rewrites:
+        graph = rewrite(new)
+        if (graph.layers, graph.weights) != (new.graph.layers, new.graph.weights):
+            new = replace(trials.calibrated(graph), trims=quantizer.trims)
+    if new is quantizer:
         return None
-    calibrated = trials.calibrated(graph)
-    return _compensating(trials, calibrated) if quantizer.codes else calibrated
+    return _compensating(trials, new) if quantizer.codes else new
+
+
+def _trimming(_: Trials, quantizer: Quantizer) -> Quantizer | None:
+    new = replace(quantizer, trims=True)
+    return None if new.grids == quantizer.grids else new
 
 
 def _setting(change: dict[str, Any], _: Trials, quantizer: Quantizer) -> Quantizer | None:
@@ -107,20 +117,23 @@ def _correcting(trials: Trials, quantizer: Quantizer) -> Quantizer | None:
     return replace(quantizer, offsets={n: errors[x].offsets for n, (x, _) in places.items()})
 
 
-# Equalizing makes weights harder to round, so it is tried with their rounding compensated. If that
-# did not help before, it gets a second try after.
-_COMPENSATE = Step("compensate weight rounding", _compensating)
+_EQUALIZATIONS = equalization.with_equal_inputs, equalization.with_equal_results
+# Equalizing does best after these two. Until then other noise may hide their own gain, so they get
+# a second try.
+_AROUND_EQUALIZING = (
+    Step("trim saturated ranges", _trimming),
+    Step("compensate weight rounding", _compensating),
+)
 STEPS = (
     Step(
         "fold norms and factors",
-        partial(_rewriting, lambda x: folded(x.graph, x.candidates.facts)),
+        partial(_rewriting, [lambda x: folded(x.graph, x.candidates.facts)]),
         allowance=1.0,
     ),
-    _COMPENSATE,
-    Step("equalize inputs", partial(_rewriting, equalization.with_equal_inputs)),
-    Step("equalize results", partial(_rewriting, equalization.with_equal_results)),
+    *_AROUND_EQUALIZING,
+    Step("equalize channels", partial(_rewriting, _EQUALIZATIONS)),
+    *_AROUND_EQUALIZING,
     Step("widen ranges", partial(_setting, {"margin": 1.15})),
     Step("least-error ranges", partial(_setting, {"least_error": True, "margin": 1.25})),
-    _COMPENSATE,
     Step("correct biases", _correcting),
 )

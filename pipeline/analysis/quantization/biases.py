@@ -9,6 +9,7 @@ import numpy as np
 
 from tensortap.ops.tensors import Array, DType
 from tensortap.pipeline.analysis.quantization.products import Product
+from tensortap.pipeline.analysis.quantization.usage import rounded_when_read
 from tensortap.pipeline.analysis.verdict.cases import EXACT, Case
 from tensortap.pipeline.engine.execution import execute
 from tensortap.pipeline.engine.executors import Executor
@@ -38,9 +39,11 @@ def measured_at(product: Product) -> tuple[str, int]:
 def mean_errors(
     axes: Mapping[str, int], numerics: Numerics, case: Case, executor: Executor
 ) -> dict[str, MeanError]:
-    """Each layer is given exact inputs, so that no error is corrected twice."""
+    """Each layer is given exact inputs, so that no error is corrected twice. Its result is taken
+    before it is rounded, since a grid may clip what the activation ignores.
+    """
     taps = {name: functools.partial(_mean_error, axis) for name, axis in axes.items()}
-    precisions = [EXACT, replace(numerics, local=True)]
+    precisions = [EXACT, replace(rounded_when_read(case.plan.graph, numerics), local=True)]
     return execute(case.plan, case.feeds, precisions, taps, executor).records.tensors
 
 

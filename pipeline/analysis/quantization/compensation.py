@@ -92,7 +92,7 @@ def _patches(x: Array, attributes: dict[str, Any]) -> Array:
         at * a.stride + tap * a.dilation for a, at, tap in zip(axes, positions, taps, strict=True)
     )
     padded = np.pad(x, [(0, 0), (0, 0), *((axis.before, axis.after) for axis in axes)])
-    patches = padded[image, :, *places].swapaxes(1, 2)
+    patches = np.moveaxis(padded, 1, -1)[image, *places].swapaxes(1, 2)
     groups = attributes.get("group", 1)
     return np.ascontiguousarray(patches.reshape(len(chosen), groups, -1).swapaxes(0, 1))
 
@@ -113,21 +113,22 @@ def compensated_codes(quantizer: Quantizer, product: Product, gram: Array) -> Ar
         product.matrices(x).reshape(*shape[:2], -1).transpose(2, 0, 1)[order]
         for x in (weights, *parameters)
     )
-    codes = _rounded_in_turn(left, scales, zeros, _spreading(gram[:, order][:, :, order]), grid)
+    codes = _rounded_in_turn(left, scales, zeros, _spreading(gram, order), grid)
     matrices = codes[np.argsort(order)].transpose(1, 2, 0).reshape(shape)
     return np.ascontiguousarray(product.stored(matrices, weights.shape))
 
 
-def _spreading(gram: Array) -> Array:
+def _spreading(gram: Array, order: Array) -> Array:
     """Row k has the share of column k's error that each later column makes up for.
 
     These are the factor U of gram = U D U', which needs no inverse (Chee et al., 2023).
     """
-    count, wide = gram.shape[-1], gram.astype(np.float64)
-    mean = np.einsum("gkk->g", wide) / count
-    wide[:, range(count), range(count)] += np.where(mean > 0, _DAMPING * mean, 1)[:, None]
-    upper = np.linalg.cholesky(wide[:, ::-1, ::-1])[:, ::-1, ::-1]
-    return np.asarray(upper / np.einsum("gkk->gk", upper)[:, None], FLOAT32)
+    count, backwards = len(order), gram[:, order[::-1, None], order[::-1]]
+    mean = np.einsum("gkk->g", gram) / count
+    backwards[:, range(count), range(count)] += np.where(mean > 0, _DAMPING * mean, 1)[:, None]
+    lower = np.linalg.cholesky(backwards)
+    lower /= np.einsum("gkk->gk", lower)[:, None].copy()
+    return np.ascontiguousarray(lower[:, ::-1, ::-1])
 
 
 def _rounded_in_turn(

@@ -14,6 +14,7 @@ from tensortap.ops.tensors import FLOAT32, Array
 from tensortap.pipeline.analysis.quantization.clipping import least_error_range
 from tensortap.pipeline.analysis.quantization.placement import Candidates, Placement, Site
 from tensortap.pipeline.analysis.quantization.products import Access, Product, primitive
+from tensortap.pipeline.analysis.quantization.saturation import trimmed
 from tensortap.pipeline.ir.graph import Graph
 from tensortap.pipeline.ir.sources import read_whole
 from tensortap.pipeline.numerics.policy import Format, LayerNumerics, Numerics
@@ -32,11 +33,13 @@ _INSIDE = 1 - 1e-6  # a runtime drops a Clip only if the grid lies within its bo
 class Quantizer:
     """By default it takes plain minima and maxima, and rounds to nearest.
 
-    `margin` widens each range. `codes` of weights and `offsets` to biases are by layer.
+    One that `trims` leaves out what a result's activation does not tell apart. `margin` widens
+    each range. `codes` of weights and `offsets` to biases are by layer.
     """
 
     candidates: Candidates
-    ranges: Mapping[str, Ranges]
+    measured: Mapping[str, Ranges]
+    trims: bool = False
     least_error: bool = False
     margin: float = 1.0
     codes: Mapping[str, Array] = field(default_factory=dict)
@@ -47,8 +50,15 @@ class Quantizer:
         return self.candidates.graph
 
     @cached_property
+    def ranges(self) -> Mapping[str, Ranges]:
+        results = self.candidates.results.items() if self.trims else ()
+        axes = {result.tensor: product.result_axis for product, result in results}
+        inner = {n: trimmed(self.candidates, n, axis, self.measured[n]) for n, axis in axes.items()}
+        return {**self.measured, **inner}
+
+    @cached_property
     def placement(self) -> Placement:
-        return Placement(self.candidates, self.ranges)
+        return Placement(self.candidates, self.measured)
 
     @property
     def sites(self) -> dict[str, Site]:
@@ -96,7 +106,7 @@ class Quantizer:
     def _tensor_grid(self, tensor: str) -> Grid:
         scheme, seen = self.candidates.scheme, self.range_of(tensor)
         op = primitive(self.candidates.wiring.writers.get(tensor))
-        if op in scheme.fixed:
+        if op and op in scheme.fixed:
             scale, zero_point = scheme.fixed[op]
             return Grid(np.array(scale, FLOAT32), np.array(zero_point, _INT8))
         readers = self.candidates.wiring.readers[tensor]

@@ -13,7 +13,7 @@ from tensortap.pipeline.analysis.verdict.cases import EXACT, Case
 from tensortap.pipeline.engine.execution import execute
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.ir.graph import Graph
-from tensortap.pipeline.numerics.policy import Numerics
+from tensortap.pipeline.numerics.policy import Format, Numerics
 from tensortap.pipeline.runtime.block_values import BlockValues
 from tensortap.pipeline.stats.deviation import INCOMPARABLE, Deviation
 
@@ -53,7 +53,7 @@ def grid_uses(numerics: Numerics, case: Case, executor: Executor) -> dict[str, G
     accesses = (pair for layer in numerics.layers.values() for pair in layer.tensors)
     grids = {n: x for n, x in accesses if isinstance(x, Grid) and n not in graph.weights}
     taps = {name: functools.partial(_use, grid) for name, grid in grids.items()}
-    run = execute(case.plan, case.feeds, [_rounded_when_read(graph, numerics)], taps, executor)
+    run = execute(case.plan, case.feeds, [rounded_when_read(graph, numerics)], taps, executor)
     fed = {name: GridUse.of(x, grids[name]) for name, x in case.feeds.items() if name in grids}
     return run.records.tensors | fed
 
@@ -65,9 +65,9 @@ def deviations(
     return execute(case.plan, case.feeds, [EXACT, numerics], taps, executor).records.tensors
 
 
-def _rounded_when_read(graph: Graph, numerics: Numerics) -> Numerics:
+def rounded_when_read(graph: Graph, numerics: Numerics) -> Numerics:
     """A tap then sees the values before they are clipped."""
-    layers, written = {}, {}
+    layers, written = {}, dict[str, Format]()
     for layer in graph.layers:
         own = dict(numerics.of(layer.name).tensors)
         written |= {name: own.pop(name) for name in layer.outputs if name in own}
