@@ -12,6 +12,7 @@ PRODUCTS = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
 class Scheme:
     """Every scheme takes the operands of products in int8: weights symmetric, inputs per tensor.
 
+    - `inputs`: the type of the codes of inputs and results.
     - `symmetric`: inputs have zero point 0. `symmetric_pairs`: they do where both are inputs.
     - `per_channel`: the products whose weights have a scale for each output channel.
     - `int32_bias`: the products whose bias has the scale of the input times that of the weights.
@@ -23,6 +24,7 @@ class Scheme:
     """
 
     name: str
+    inputs: str = "int8"
     symmetric: bool = False
     symmetric_pairs: bool = False
     per_channel: frozenset[str] = PRODUCTS
@@ -43,7 +45,8 @@ _TFLITE_SAME_SCALE = frozenset(
 )
 _TFLITE_FIXED = {"Sigmoid": (1 / 256, -128), "Softmax": (1 / 256, -128), "Tanh": (1 / 128, 0)}
 
-ONNXRUNTIME = Scheme("onnxruntime", int32_bias=_WITH_BIAS, results=frozenset({"Conv"}))
+# On x86 its integer kernels need uint8, and it converts no int8 tensor that has several readers.
+ONNXRUNTIME = Scheme("onnxruntime", "uint8", int32_bias=_WITH_BIAS, results=frozenset({"Conv"}))
 PADDLE_LITE = Scheme("paddle-lite", symmetric=True)
 ASCEND = Scheme(
     "ascend", symmetric_pairs=True, per_channel=frozenset({"Conv"}), int32_bias=_WITH_BIAS

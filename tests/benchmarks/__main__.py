@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-ONLY_BY_NAME = {"arm"}  # it sets up an emulator
+ONLY_BY_NAME = {"arm", "quantize"}  # they set up an emulator, and the peers
 
 if __name__ == "__main__":
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"

@@ -84,7 +84,7 @@ def _trimming(_: Trials, quantizer: Quantizer) -> Quantizer | None:
 
 
 def _setting(change: dict[str, Any], _: Trials, quantizer: Quantizer) -> Quantizer | None:
-    return replace(quantizer, **change) if quantizer.ranges else None
+    return None if quantizer.candidates.scheme.weights else replace(quantizer, **change)
 
 
 def _compensating(trials: Trials, quantizer: Quantizer) -> Quantizer | None:

@@ -80,9 +80,8 @@ class Trials:
 
     def calibrated(self, graph: Graph) -> Quantizer:
         candidates = Candidates(graph, self.facts(graph), self.scheme, self._kept)
-        axes = candidates.observed()
-        ranges = self.total(graph, partial(ranges_of, axes), self.fitting) if axes else {}
-        return Quantizer(candidates, ranges)
+        work = partial(ranges_of, candidates.observed())
+        return Quantizer(candidates, self.total(graph, work, self.fitting))
 
     def judged(
         self, model: Model, experiments: Sequence[Numerics], numbers: Sequence[int]

@@ -93,7 +93,8 @@ def _equalized(quantizer: Quantizer, tensors: dict[str, list[Product]]) -> Graph
 
 def _factors(quantizer: Quantizer, seen: Ranges, readers: Sequence[Product]) -> Array | None:
     """Those that give the readers' results the least noise, by the variance of uniform rounding."""
-    symmetric = quantizer.candidates.scheme.symmetric
+    scheme = quantizer.candidates.scheme
+    symmetric = scheme.symmetric or bool(scheme.weights)
     shares = _shares(seen, symmetric)
     if not readers:
         return np.asarray(shares**_RESULT_STRENGTH) if np.median(shares) < 0.5 else None
@@ -101,7 +102,7 @@ def _factors(quantizer: Quantizer, seen: Ranges, readers: Sequence[Product]) -> 
 
     def noise(factors: Array) -> float:
         low, high = (seen.lows / factors).min(), (seen.highs / factors).max()
-        step = (2 * max(-low, high) if symmetric else high - low) / 255
+        step = 0 if scheme.weights else (2 * max(-low, high) if symmetric else high - low) / 255
         return sum(layer.noise(factors, step, seen.mean_squares) for layer in layers)
 
     best = min(_trials(shares, layers), key=noise)

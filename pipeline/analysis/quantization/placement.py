@@ -54,7 +54,7 @@ class Candidates:
         """The tensors to calibrate, each with the axis of its channels if that is known."""
         axes = {n: None for x in self.others for n in (*self.data(x), *x.outputs)}
         known: dict[str, int | None] = {x.tensor: p.result_axis for p, x in self.results.items()}
-        for product in () if self.scheme.weights else self.products:
+        for product in self.products:
             axes |= dict.fromkeys((product.operands[1], *self.joined(product.operands[0])))
             known[product.operands[0]] = product.input_axis
         return {name: at for name, at in (axes | known).items() if name not in self.graph.weights}

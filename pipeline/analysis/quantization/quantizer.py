@@ -86,9 +86,8 @@ class Quantizer:
         return grids
 
     def format_name(self, product: Product) -> str:
-        """That of its weights, or else of its second input."""
         grid = self.grids[product.name][Access(product.name, product.operands[1])]
-        return grid.zero_point.dtype.name
+        return grid.zero_point.dtype.name.removeprefix("u")
 
     def range_of(self, tensor: str) -> Ranges:
         if tensor not in self.graph.weights:
@@ -120,7 +119,8 @@ class Quantizer:
             low, high = wanted.clip(low * _INSIDE, high * _INSIDE) if op in _BOUNDED else wanted
         if not seen.peak:  # calibration saw only zeros, and the data may hold more
             low, high = -1.0, 1.0
-        return Grid.symmetric(high, _INT8) if symmetric else Grid.spanning(low, high, _INT8)
+        codes = np.dtype(scheme.inputs)
+        return Grid.symmetric(high, _INT8) if symmetric else Grid.spanning(low, high, codes)
 
     def _parameter_grids(
         self, product: Product, source: Grid | None

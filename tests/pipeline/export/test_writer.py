@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto
 
-from tensortap import Profiler, UserError
+from tensortap import Profiler
 from tensortap.ops.formats.floats import BF16, FP16
 from tensortap.ops.formats.grids import Grid
 from tensortap.pipeline.export.writer import write_onnx
@@ -88,10 +88,14 @@ def test_a_layers_input_weight_and_output_in_different_formats(tmp_path, formats
     )
 
 
-def test_a_grid_that_the_opset_cannot_hold_is_refused(tmp_path):
+def test_the_opset_is_raised_to_what_a_grid_needs(tmp_path):
     model = build(list(PRODUCT.graph.node), {"x": X}, {"w": W}, opset=11)
-    with pytest.raises(UserError, match="'w' needs opset 13, not 11"):
-        written(model, Numerics(LayerNumerics(weights=COLUMNS)), tmp_path)
+    numerics, path = Numerics(LayerNumerics(weights=COLUMNS)), tmp_path / "raised.onnx"
+    write_onnx(from_proto(onnx.shape_inference.infer_shapes(model)), numerics, path)
+    onnx.checker.check_model(file := onnx.load(path), full_check=True)
+    assert file.opset_import[0].version == 13
+    expected = np.tanh(X @ COLUMNS.round_in_place(W.copy()))
+    assert snr_db(expected, session(file, every_output=False).run(None, {"x": X})[0]) > 100
 
 
 def test_names_open_dimensions_and_metadata_are_kept(tmp_path):
