@@ -114,7 +114,7 @@ def beside_the_peers(folder):
         for peer in PEERS:
             found = output_of(python, TOOLS / "baseline.py", model, data, task, peer, out)
             found = json.loads(found.splitlines()[-1])
-            rows.setdefault(peer, []).append((found, found["cpu_seconds"], found["peak_mb"]))
+            rows.setdefault(peer, []).append((found, found["cpu_s"], found["peak_mb"]))
         for scheme, share in OURS:
             flags = ("--scheme", scheme, "--min-int8", share, "--min-snr", 99)
             result, *costs = quantized(model, data / "calibration", out, *flags)

@@ -35,6 +35,8 @@ from tensortap.workflows.options.paths import Place
 
 _log = logging.getLogger(__name__)
 _NUMERICS: dict[str, Any] = {
+    "calibration": None,
+    "scheme": None,
     "precision": None,
     "overflow": "inf",
     "arithmetic": "target",

@@ -68,24 +68,21 @@ def test_the_file_gives_in_onnx_runtime_what_was_reported(tmp_path, kind, scheme
 
 
 def test_a_step_is_kept_only_if_it_gains_and_the_gain_holds_on_new_inputs(tmp_path):
-    model = mobile_net(tmp_path)
-    result = quantized(tmp_path, model, images(32), scheme="operands", min_int8=1)
+    model = attention(tmp_path)
+    result = quantized(tmp_path, model, sentences(32), scheme="operands", min_int8=1)
     fold, *steps = result["steps"]
-    best = fold["snr_db"] if fold["kept"] else result["plain_snr_db"]
-    for step in steps:
-        assert step["kept"] == (step["snr_db"] > best) or not step["kept"]
-        best = step["snr_db"] if step["kept"] else best
-    assert {"name": "equalize channels", "kept": True}.items() <= next(
-        step for step in steps if "equalize" in step["name"]
-    ).items()
-    assert runtime_snr_db(model, result["path"], images(16, 100)) > result["plain_snr_db"] + 3
-    assert "BatchNormalization" not in {x.op_type for x in onnx.load(result["path"]).graph.node}
+    levels = [fold["snr_db"], *(step["snr_db"] for step in steps if step["kept"])]
+    assert levels == sorted(levels)
+    assert all(step["snr_db"] <= levels[-1] for step in steps)
+    assert "equalize channels" in [step["name"] for step in steps if step["kept"]]
+    assert runtime_snr_db(model, result["path"], sentences(16, 100)) > result["plain_snr_db"] + 3
 
 
 def test_onnx_runtime_runs_its_scheme_on_integer_kernels(tmp_path):
     ops = optimised_ops(
         quantized(tmp_path, mobile_net(tmp_path, 11), images(8), min_int8=1)["path"]
     )
+    assert not ops["BatchNormalization"]
     assert (ops["QLinearConv"], ops["QGemm"], ops["Conv"] + ops["FusedConv"]) == (4, 1, 0)
     (other := tmp_path / "other").mkdir()
     ops = optimised_ops(quantized(other, attention(other), sentences(8), min_int8=1)["path"])
