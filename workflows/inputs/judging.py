@@ -139,7 +139,7 @@ class Samples:
         if self.filled:
             found.append(
                 f"Filled inputs ({listing(self.filled)}) can hide a fault, or cause one that real "
-                "data would not. Give real inputs with -i."
+                f"data would not. Give real inputs {'in each sample' if self.dataset else 'with -i'}."
             )
         if failed := outcome.failed:
             reason = failed[0].error.partition("\n")[0]
