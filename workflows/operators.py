@@ -13,6 +13,7 @@ from tensortap.pipeline.dispatch.binding import bind
 from tensortap.pipeline.dispatch.fallback import reference_runs
 from tensortap.pipeline.dispatch.plugins import load_installed_plugins, load_plugin
 from tensortap.pipeline.frontends.load import load_model
+from tensortap.pipeline.frontends.onnx.contrib import builder as contrib
 from tensortap.pipeline.frontends.paddle.builder import TRANSLATIONS
 from tensortap.pipeline.ir import flow
 from tensortap.pipeline.ir.graph import Graph, Node
@@ -75,6 +76,11 @@ def _all_operators() -> Iterator[Operator]:
             native = schema.name == "Constant"
             yield Operator(schema.domain or _ONNX, schema.name, supported=True, native=native)
     importlib.import_module("tensortap.pipeline.frontends.paddle.translate")  # fills the table
+    importlib.import_module("tensortap.pipeline.frontends.onnx.contrib.translate")
+    for name in contrib.TRANSLATIONS.keys() - {
+        op for domain, op in own if domain == contrib.DOMAIN
+    }:
+        yield Operator(contrib.DOMAIN, name, supported=True, native=True)
     for name in TRANSLATIONS:
         yield Operator(_PADDLE, name, supported=True, native=True)
 
@@ -85,7 +91,9 @@ def _operators_in(graph: Graph) -> Iterator[Operator]:
     for layer in graph.layers:
         if nodes := [node for node in layer.nodes if node.op != flow.ENTER]:
             supported, native = map(all, zip(*map(_support, nodes), strict=True))
-            operator = Operator(_domain(layer.op, nodes), layer.op, supported, native)
+            operator = Operator(
+                layer.domain or _domain(layer.op, nodes), layer.op, supported, native
+            )
             layers.setdefault(operator, []).append(layer.name)
     for operator, names in layers.items():
         yield replace(operator, layers=len(names), first_layer=names[0])
@@ -100,6 +108,6 @@ def _support(node: Node) -> tuple[bool, bool]:
 
 
 def _domain(op: str, nodes: list[Node]) -> str:
-    """Only the Paddle frontend makes a layer from nodes of other names."""
+    """Of the rest, only the Paddle frontend makes a layer from nodes of other names."""
     domain = next((node.domain for node in nodes if node.op == op), _PADDLE)
     return _ONNX if domain in ("", flow.FLOW) else domain

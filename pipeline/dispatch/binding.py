@@ -18,6 +18,9 @@ from tensortap.pipeline.ir import flow
 from tensortap.pipeline.ir.graph import Graph, Node
 from tensortap.pipeline.ir.onnx_nodes import schema_of
 
+# The one attribute of a node that a frontend knows, but not in this form. It has words for that.
+UNSUPPORTED_FORM = "tensortap.unsupported"
+
 # A tensor's name, an attribute's value, or None for an omitted input.
 Argument = str | Array | None
 # By domain, operator and opset.
@@ -87,7 +90,7 @@ def as_outputs(result: Array | Sequence[Array]) -> Sequence[Array]:
 
 def _label(node: Node) -> str:
     label = f"{f'{node.domain}.{node.op}'.lstrip('.')!r} (opset {node.opset})"
-    if schema_of(node) and (form := refused_form(node)):
+    if form := node.attributes.get(UNSUPPORTED_FORM) or (schema_of(node) and refused_form(node)):
         return f"{label} {form}"
     if find_kernel(node.domain, node.op, node.opset) is None:
         return label

@@ -20,7 +20,7 @@ from tensortap.ops.kernels import sequence
 from tensortap.ops.layouts import convert
 from tensortap.ops.tensors import FLOAT32, DType
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.export.opsets import at_opset, opset_of
+from tensortap.pipeline.export.opsets import at_opset, opset_of, opset_of_nodes
 from tensortap.pipeline.export.signatures import Operand, Signatures
 from tensortap.pipeline.export.weights import initializer
 from tensortap.pipeline.ir.flow import BODY_NAMES, ENTER, FLOW, Body, bodies_of, scopes
@@ -107,7 +107,7 @@ class _Writer:
         self, graph: Graph, numerics: Numerics, model: onnx.ModelProto, data: Path | None
     ) -> None:
         self.opset = next((x.version for x in model.opset_import if x.domain in ("", "ai.onnx")), 0)
-        self.needed_opset = self.opset
+        self.needed_opset = opset_of_nodes(graph, self.opset)
         self.graph = graph = replace(graph, layers=tuple(map(self._standard, graph.layers)))
         self.signatures = Signatures(graph, numerics)
         self.declared = self.signatures.declared

@@ -56,6 +56,7 @@ class Layer:
     rounds: bool = True
     follows: str | None = None
     unused_place: str | None = None
+    domain: str = field(default="", compare=False)  # of an op of an ONNX file that was translated
 
     @property
     def names(self) -> tuple[str, ...]:

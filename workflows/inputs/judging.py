@@ -137,9 +137,10 @@ class Samples:
         """What a verdict does not cover."""
         found = [*outcome.judgement.warnings()]
         if self.filled:
+            where = "in each sample" if self.dataset else "with -i"
             found.append(
                 f"Filled inputs ({listing(self.filled)}) can hide a fault, or cause one that real "
-                f"data would not. Give real inputs {'in each sample' if self.dataset else 'with -i'}."
+                f"data would not. Give real inputs {where}."
             )
         if failed := outcome.failed:
             reason = failed[0].error.partition("\n")[0]

@@ -51,7 +51,7 @@ def from_proto(model: onnx.ModelProto, to_source: ToSource = in_memory) -> Graph
     layers = reader.read(model.graph)
     # Before IR version 4 every weight had to be listed as an input, and none could be fed.
     listed = model.graph.input if model.ir_version >= 4 else ()
-    return Graph(
+    graph = Graph(
         inputs=tuple(_input(info) for info in model.graph.input if info.name not in reader.weights),
         outputs=tuple(info.name for info in model.graph.output),
         layers=layers,
@@ -59,6 +59,11 @@ def from_proto(model: onnx.ModelProto, to_source: ToSource = in_memory) -> Graph
         overridable=tuple(_input(info) for info in listed if info.name in reader.weights),
         header=Header(_emptied(model)),
     )
+    if any(node.domain == "com.microsoft" for _, node in graph.nodes()):
+        from tensortap.pipeline.frontends.onnx.contrib.translate import translated  # slow to import
+
+        return translated(graph, model)
+    return graph
 
 
 def _emptied(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -64,7 +64,7 @@ def _names(model: onnx.ModelProto) -> Iterator[object]:
     """Protobuf hands over a name that it cannot decode as bytes."""
     yield from (entry.domain for entry in model.opset_import)
     functions = (proto for function in model.functions for proto in function.node)
-    nodes = list(_nested([*model.graph.node, *functions]))
+    nodes = list(nested([*model.graph.node, *functions]))
     for graph in (model.graph, *(graph for proto in nodes for graph in subgraphs(proto))):
         yield from (x.name for part in (graph.input, graph.output, graph.initializer) for x in part)
     for proto in nodes:
@@ -85,11 +85,11 @@ def _node_count(model: onnx.ModelProto) -> int:
 
 
 def _calls(protos: Iterable[onnx.NodeProto]) -> list[Call]:
-    return [(proto.domain, proto.op_type, proto.overload) for proto in _nested(protos)]
+    return [(proto.domain, proto.op_type, proto.overload) for proto in nested(protos)]
 
 
-def _nested(protos: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def nested(protos: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for proto in protos:
         yield proto
         for graph in subgraphs(proto):
-            yield from _nested(graph.node)
+            yield from nested(graph.node)

@@ -1,0 +1,1 @@
+"""ONNX Runtime's own operators, each as a layer of primitives."""
