@@ -58,7 +58,8 @@ def bind_graph(graph: Graph, kernels: Kernels | None = None) -> dict[Node, Bindi
         lines = (f"  {label}, first in layer {layer!r}" for label, layer in unknown.items())
         raise UserError(
             "\n".join(["The model has operators that tensortap does not know:", *lines])
-            + "\nRegister each with tensortap.register_op, and pass that module with --plugin."
+            + "\n--skip-unsupported runs all that does not depend on them. To run them too, "
+            "register each with tensortap.register_op, and pass that module with --plugin."
         )
     return bindings
 

@@ -6,6 +6,7 @@ node is converted first, or refused. `tests/conformance/test_fallback.py` finds 
 
 import functools
 import importlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
@@ -15,7 +16,7 @@ from onnx import helper
 
 from tensortap.ops.tensors import Array, DType
 from tensortap.pipeline.ir.graph import Node
-from tensortap.pipeline.ir.onnx_nodes import to_proto
+from tensortap.pipeline.ir.onnx_nodes import schema_of, to_proto
 
 if TYPE_CHECKING:
     from onnx.reference import ReferenceEvaluator
@@ -61,10 +62,7 @@ class ReferenceKernel:
 
 def reference_runs(schema: onnx.defs.OpSchema) -> bool:
     """Whether the operator works on tensors of numbers, and ONNX can both infer and run it."""
-    for operand in (*schema.inputs, *schema.outputs):
-        if not any(kind.startswith("tensor") and "string" not in kind for kind in operand.types):
-            return False
-    if schema.deprecated:
+    if schema.deprecated or not _takes_numbers((*schema.inputs, *schema.outputs)):
         return False
     if schema.has_function or schema.has_context_dependent_function:  # type: ignore[attr-defined]
         return True
@@ -76,9 +74,18 @@ def reference_runs(schema: onnx.defs.OpSchema) -> bool:
     return True
 
 
+def _takes_numbers(operands: Iterable[onnx.defs.OpSchema.FormalParameter]) -> bool:
+    return all(
+        any(kind.startswith("tensor") and "string" not in kind for kind in operand.types)
+        for operand in operands
+    )
+
+
 def refused_form(node: Node) -> str | None:
-    """Names the form of the operator, if it is one for which `onnx.reference` is wrong."""
+    """Names the form of the operator, if we cannot hold its result or `onnx.reference` is wrong."""
     given = node.attributes
+    if (schema := schema_of(node)) and not _takes_numbers(schema.outputs):
+        return "whose output is not a tensor of numbers"
     transform = given.get("post_transform") or "NONE"
     match node.op:
         case "BatchNormalization" if node.opset < 14:

@@ -86,7 +86,7 @@ class Job:
         is_judged = numerics.rounds or model.declared_precision or model.reference
         if judge != Judge() and not is_judged:
             raise UserError("float32 is the reference. To judge, give --precision or --reference.")
-        for warning in model.unseen_conversion():
+        for warning in model.verdict_warnings():
             _log.warning(warning)
         setup = {
             "tensortap version": importlib.metadata.version("tensortap"),

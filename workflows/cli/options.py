@@ -29,6 +29,7 @@ Format = Annotated[
     _printing("--format", help="lite is Paddle-Lite's own table.", case_sensitive=False),
 ]
 Json = Annotated[bool, _printing("--json", help="Print one JSON object.")]
+AllRows = Annotated[bool, _printing("--all-rows", help="At a terminal, show all of a long table.")]
 _KEEP_OPEN = Option(
     "Where it runs", False, switch, "Keep the dashboard open until Ctrl-C.", flags=("--keep-open",)
 )

@@ -23,6 +23,11 @@ def width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else _WIDTH_OF_A_FILE
 
 
+def is_whole(all_rows: bool) -> bool:
+    """Only a terminal gets a long table in short."""
+    return all_rows or not sys.stdout.isatty()
+
+
 def print_json(result: object) -> None:
     """Of a job's result, or of a record."""
     from tensortap.pipeline.store.strict_json import to_json  # --help needs no NumPy
@@ -48,7 +53,7 @@ def print_text(text: "str | Text") -> None:
     Console(soft_wrap=True).print(text)
 
 
-def print_summary(summary: "Summary", form: str, json: bool) -> None:
+def print_summary(summary: "Summary", form: str, json: bool, all_rows: bool = True) -> None:
     from tensortap.workflows.output.text.csv import csv_table
     from tensortap.workflows.output.text.lite import lite_table
     from tensortap.workflows.output.text.table import summary_table, wrapped
@@ -60,7 +65,11 @@ def print_summary(summary: "Summary", form: str, json: bool) -> None:
     elif form == "csv":
         print_text(csv_table(summary))
     else:
-        print_text(lite_table(summary) if form == "lite" else summary_table(summary, width()))
+        print_text(
+            lite_table(summary)
+            if form == "lite"
+            else summary_table(summary, width(), is_whole(all_rows))
+        )
         if summary.transdata:
             print_text(f"\n{transdata_text(summary.transdata, width())}")
         if form != "lite" and (command := diagnose_command(summary)):

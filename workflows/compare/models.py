@@ -40,6 +40,8 @@ def compare_models(reference: str, other: str, keywords: dict[str, Any]) -> Comp
     """The emulation applies to `other`. The reference runs in float32, on the host."""
     emulation, placement = Emulation.of(keywords), Placement.of(keywords)
     model, dataset = Model.load(other, emulation, reference), SampleOrDataset.of(keywords).dataset
+    for warning in model.cut_warnings():
+        _log.warning(warning)
     model = with_calibration(model, RunOptions.of(keywords))
     samples = Samples(model, dataset, keywords, lambda fed: fed.judged_numerics(emulation))
     model, numerics, original = samples.model, samples.numerics, samples.model.reference

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from tensortap.pipeline.analysis.diagnosis.keep_list import Deadline
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.store.locations import located
@@ -27,6 +28,7 @@ from tensortap.workflows.options.groups import (
     Placement,
     RunOptions,
     SampleOrDataset,
+    Searching,
     Splitting,
 )
 from tensortap.workflows.options.paths import Place
@@ -35,7 +37,7 @@ from tensortap.workflows.placement import open_executor
 _log = logging.getLogger(__name__)
 
 
-@takes(SampleOrDataset, Emulation, Judging, Splitting, Placement, Output)
+@takes(SampleOrDataset, Emulation, Judging, Splitting, Searching, Placement, Output)
 def diagnose(
     model: Place,
     inputs: Given = None,
@@ -52,6 +54,7 @@ def diagnose(
     keywords["inputs"] = inputs
     dataset, emulation = SampleOrDataset.of(keywords).dataset, Emulation.of(keywords)
     judging, placement, out = Judging.of(keywords), Placement.of(keywords), Output.of(keywords)
+    deadline = Deadline(Searching.of(keywords).time_limit)
     Splitting.of(keywords)  # refuses a wrong value before the model is read
     loaded = Model.load(model, emulation, judging.reference)
     judge = loaded.judge(judging)
@@ -64,7 +67,7 @@ def diagnose(
     loaded = with_calibration(loaded, RunOptions.of(keywords))
     samples = Samples(loaded, dataset, keywords, lambda fed: _low_precision(fed, emulation))
     with closing(open_executor(placement)) as executor:
-        search = Search(samples, judge, executor)
+        search = Search(samples, judge, executor, deadline)
         found = search.run(samples.model, samples.numerics)
         summary = summarise(search, found, dataset)
         if to is not None and (found.after.judgement.ok or to.method != KEEP):

@@ -28,10 +28,10 @@ _MAX_COUNTED = 5  # causes, each of which takes a run of every degraded sample
 def summarise(search: Search, found: Found, dataset: str | None) -> DiagnosisSummary:
     (keep_list, before, after, earlier), samples = found, search.samples
     profile, model, numerics = keep_list.profile, samples.model, samples.numerics
-    causes = find_causes(profile, *(keep_list.found or ([], [])))
+    causes = find_causes(keep_list)
     if keep_list.found is None and model.reference:
         causes = conversion_causes(profile, model.reference.graph.weights)
-    elif dataset is not None:
+    elif dataset is not None and not keep_list.stopped:
         causes = [*_with_counts(search, found, causes)]
     if numerics.integer:
         causes = [*_explained(causes, model.quantizer(samples.options))]
@@ -63,6 +63,8 @@ def summarise(search: Search, found: Found, dataset: str | None) -> DiagnosisSum
         worst_sample=samples.name_of(before.worst[0][1]) if before.worst else None,
         failed=before.failed,
         more_layers=more_layers,
+        keep_patterns=model.layer_names().shortened(keep_list.layers),
+        stopped=keep_list.stopped,
     )
 
 
@@ -82,7 +84,9 @@ def _with_counts(search: Search, found: Found, causes: Sequence[Cause]) -> Itera
     for number, cause in enumerate(causes):
         count: int | None = found.before.judgement.degraded_samples
         if count and len(causes) > 1:
-            others = samples.numerics.keeping(kept - {cause.layer, *cause.kept_with})
+            others = samples.numerics.keeping(
+                kept - {cause.layer, *cause.kept_with, *cause.repeated_in}
+            )
             count = None
             if number < _MAX_COUNTED:
                 count = search.judged(
@@ -93,7 +97,7 @@ def _with_counts(search: Search, found: Found, causes: Sequence[Cause]) -> Itera
 
 def _warnings(model: Model, found: Found) -> Iterator[str]:
     profile, after = found.keep_list.profile, found.after.judgement
-    yield from model.unseen_conversion()
+    yield from model.verdict_warnings()
     exact = profile.cases[0].reference
     for name, values in exact.outputs.items() if exact else ():
         seen, record = Statistics.of(values), found.before.judgement.counted[name]
@@ -114,6 +118,8 @@ def _warnings(model: Model, found: Found) -> Iterator[str]:
                     f"The part [{part.start}:{part.stop}] of {name!r} on axis {part.axis} is next "
                     "to zero in float32, and is not judged. Give inputs on which it is not."
                 )
+    if found.keep_list.stopped:
+        yield "The search was stopped early, so fewer layers may do."
     if profile.failure:
         yield f"In low precision the model stops. {profile.failure}"
     if exact and any(x.size and (x != x).all() for x in exact.outputs.values()):

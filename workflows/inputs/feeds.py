@@ -2,7 +2,7 @@
 
 import logging
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +12,7 @@ from tensortap.pipeline.errors import UserError, did_you_mean, dims, listing
 from tensortap.pipeline.ir.graph import Graph, Input
 from tensortap.pipeline.ir.lods import levels_among, offsets_of
 from tensortap.workflows.formats.raw import RawBytes
+from tensortap.workflows.inputs import sequences
 from tensortap.workflows.inputs.offsets import resolve_offsets
 from tensortap.workflows.options.groups import Filling
 
@@ -52,22 +53,24 @@ def resolve_feeds(
                 f"The input {name!r} has the shape {dims(array.shape)}, "
                 f"but --shape says {dims(known[name])}. Leave out --shape.{resizing}"
             )
-    symbols: dict[str, int] = {}
-    for name, shape in known.items():
-        _check_shape(inputs[name], shape)
-        pairs = zip(inputs[name].dims or (), shape, strict=False)
-        symbols |= {dim: length for dim, length in pairs if isinstance(dim, str)}
+    symbols = _symbols(inputs, known, filling.dims or {})
     random = np.random.default_rng(seed) if filling.fill == "random" else None
     lods = {name: levels_among(name, inputs) for name in inputs}
     offsets = {name for levels in lods.values() for name in levels}
     for name in offsets.intersection(raw):  # of any length, and needed before their tensors
         arrays[name] = raw[name].as_input(inputs[name], (raw[name].size // 8,))
+    empty, following = list[str](), dict[Input, Shape]()
     for name, wanted in inputs.items():
         if name not in arrays and name not in offsets:
             batch = _rows_divided(lods[name], arrays)
             shape = known[name] if name in known else _default_shape(wanted, symbols, batch)
             if name in raw:
                 arrays[name] = raw[name].as_input(wanted, shape)
+            elif sequences.follows_tokens(name) and not lods[name]:
+                following[wanted] = shape
+            elif sequences.is_cache(wanted) and not shape[-2]:
+                arrays[name] = np.empty(shape, wanted.dtype)
+                empty.append(name)
             else:
                 arrays[name] = _filled(wanted, shape, random)
                 filler = "ones" if random is None else f"random values (seed {seed})"
@@ -76,7 +79,43 @@ def resolve_feeds(
                 )
         if lods[name]:
             arrays |= resolve_offsets(name, len(np.atleast_1d(arrays[name])), lods[name], arrays)
+    if empty:
+        _log.info(
+            f"The cache was not given; {listing(empty)} {'is' if len(empty) == 1 else 'are'} empty."
+        )
+    for wanted, shape in following.items():
+        values, how = sequences.derived(wanted, shape, {inputs[n]: x for n, x in arrays.items()})
+        arrays[wanted.name] = values
+        _log.info(f"The input {wanted.name!r} {dims(shape)} was not given; {how}.")
     return {name: arrays[name] for name in inputs}
+
+
+def stand_ins(feeds: Mapping[str, Array], given: Container[str]) -> list[str]:
+    """The inputs whose values were made up."""
+    filled = (name for name, values in feeds.items() if name not in given and values.size)
+    return [name for name in filled if not sequences.follows_tokens(name)]
+
+
+def _symbols(
+    inputs: Mapping[str, Input], shapes: Mapping[str, Shape], chosen: Mapping[str, int]
+) -> dict[str, int]:
+    """The length of each symbolic dimension that the flags or the inputs settle."""
+    named = dict.fromkeys(d for x in inputs.values() for d in x.dims or () if isinstance(d, str))
+    for name in chosen.keys() - named.keys():
+        known = f"They have {listing(named)}." if named else "They have none; use --shape."
+        raise UserError(f"No input has a dimension {name!r}.{did_you_mean(name, named)} {known}")
+    symbols = dict(chosen)
+    for name, shape in shapes.items():
+        _check_shape(inputs[name], shape)
+        for dim, length in zip(inputs[name].dims or (), shape, strict=False):
+            if isinstance(dim, str):
+                if chosen.get(dim, length) != length:
+                    raise UserError(
+                        f"The input {name!r} has the shape {dims(shape)}, "
+                        f"but --dim says that {dim} is {chosen[dim]}. Leave out --dim."
+                    )
+                symbols[dim] = length
+    return symbols | sequences.implied_lengths(list(inputs.values()), symbols)
 
 
 def _check_names(names: Iterable[str], inputs: Mapping[str, Input]) -> None:
@@ -153,10 +192,13 @@ def _default_shape(wanted: Input, symbols: Mapping[str, int], batch: int) -> Sha
     if wanted.dims is not None and None not in lengths:
         return tuple(length for length in lengths if length is not None)
     typed = ",".join("N" if length is None else str(length) for length in lengths) or "N,N"
+    unset = (d for d, n in zip(wanted.dims or (), lengths, strict=True) if d and n is None)
+    by_name = "".join(f" --dim {shlex.quote(f'{dim}=N')}" for dim in dict.fromkeys(unset))
     raise UserError(
         f"The input {wanted.name!r} has open dimensions: {_declared_dims(wanted)}. Give the input "
         "with -i in a file that holds its shape, "
         f"or set each N in --shape {shlex.quote(f'{wanted.name}={typed}')}"
+        + (by_name and f"\nFor every input at once:{by_name}")
     )
 
 

@@ -17,6 +17,7 @@ from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.workflows.inputs.datasets import Sample
+from tensortap.workflows.inputs.feeds import stand_ins
 from tensortap.workflows.inputs.given import given_arrays
 from tensortap.workflows.inputs.model import Model
 from tensortap.workflows.inputs.sampling import Sampler, without_notes
@@ -62,14 +63,20 @@ class Samples:
             self._arrays = given_arrays(model.graph, inputs, self.options.calibration)
             self.model = model.overridden_by(self._arrays)
             self.numerics, given = numerics(self.model), set(self._arrays)
-            self.model.feeds(self._arrays, self.options)  # for its notes, and to refuse early
+            feeds = self.model.feeds(
+                self._arrays, self.options
+            )  # which gives notes, and refuses early
         elif inputs.inputs or inputs.sample:
             raise UserError("--dataset gives the inputs. Leave out -i and --sample.")
         else:
-            self._sampler, self.dataset, _ = Sampler.open(model, dataset, self.options, numerics)
+            self._sampler, self.dataset, typical = Sampler.open(
+                model, dataset, self.options, numerics
+            )
             self.model, self.numerics = self._sampler.model(), self._sampler.numerics
             given = set(self._sampler.given or ())
-        self.filled = [x.name for x in self.model.graph.inputs if x.name not in given]
+            with without_notes():
+                feeds = self.model.feeds(self._sampler.read(typical), self.options)
+        self.filled = stand_ins(feeds, given)
 
     def name_of(self, number: int) -> str | None:
         return None if self.dataset is None else self.dataset[number].name

@@ -4,7 +4,7 @@ import copy
 import functools
 import os
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -17,12 +17,13 @@ from tensortap.pipeline.analysis.verdict.judge import Judge
 from tensortap.pipeline.dispatch.binding import bind_graph, kernels_of
 from tensortap.pipeline.dispatch.plugins import load_plugin
 from tensortap.pipeline.engine.executors import Executor
-from tensortap.pipeline.errors import UserError, did_you_mean
+from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.frontends.load import load_model
 from tensortap.pipeline.ir.conversion import declared_precision
 from tensortap.pipeline.ir.graph import Graph, Input
 from tensortap.pipeline.ir.sources import Source
 from tensortap.pipeline.numerics.policy import INT8, Numerics
+from tensortap.pipeline.passes import cutting
 from tensortap.pipeline.passes.splitting import split_layers
 from tensortap.pipeline.planner.plan import Plan, make_plan
 from tensortap.pipeline.planner.shapes import infer_facts
@@ -31,8 +32,10 @@ from tensortap.pipeline.targets.schemes import Scheme, find_scheme
 from tensortap.pipeline.targets.table import find_target, target_for
 from tensortap.pipeline.targets.target import HOST
 from tensortap.workflows.inputs.feeds import resolve_feeds, without_results
+from tensortap.workflows.inputs.keeping import LayerNames
 from tensortap.workflows.options.groups import Emulation, Filling, Metrics
 from tensortap.workflows.options.paths import Place
+from tensortap.workflows.text import counted
 
 if TYPE_CHECKING:  # only int8 needs them
     from tensortap.pipeline.analysis.quantization.quantizer import Quantizer
@@ -45,9 +48,19 @@ _CONVERSIONS = re.compile(r"(/(layout|precision|target)_trans)+$")
 class Model:
     """`graph` is `loaded` with the target's fusions, and a plan's its conversions."""
 
-    def __init__(self, name: str | os.PathLike[str], target: str, mem_reuse: bool = True) -> None:
+    def __init__(
+        self,
+        name: str | os.PathLike[str],
+        target: str,
+        mem_reuse: bool = True,
+        until: Sequence[str] = (),
+        skip_unsupported: bool = False,
+    ) -> None:
         self.name, asked = os.fspath(name), find_target(target)
-        loaded = load_model(self.name)
+        whole = load_model(self.name)
+        loaded = _part_of(whole, until, skip_unsupported)
+        remaining = set(loaded.layers)
+        self.left_out = {x.name: x.op for x in whole.layers if x not in remaining}
         self._target, self._mem_reuse = target_for(loaded, asked), mem_reuse
         self.target = self._target.name
         self.reference: Model | None = None
@@ -60,8 +73,12 @@ class Model:
     def load(cls, name: Place, emulation: Emulation, reference: Place | None = None) -> "Model":
         for plugin in emulation.plugins:
             load_plugin(plugin)
-        model = cls(name, emulation.target, emulation.mem_reuse)
-        return model if reference is None else model.judged_against(cls(reference, HOST.name))
+        cut = emulation.until, emulation.skip_unsupported
+        model = cls(name, emulation.target, emulation.mem_reuse, *cut)
+        if reference is None:
+            return model
+        ends = model.loaded.outputs if model.left_out else ()
+        return model.judged_against(cls(reference, HOST.name, until=ends))
 
     def __getstate__(self) -> dict[str, object]:
         """A worker that is sent the model makes its own plans."""
@@ -129,6 +146,9 @@ class Model:
             raise UserError(f"The calibration has no range for the tensor {min(missing)!r}.")
         return Quantizer(candidates, self._ranges)
 
+    def layer_names(self) -> LayerNames:
+        return LayerNames(self.graph, self.loaded)
+
     def members_of(self, layers: Container[str]) -> set[str]:
         """The model's own layers that these stand for."""
         return {name for x in self.graph.layers if x.name in layers for name in x.names}
@@ -174,8 +194,17 @@ class Model:
         judged = counterparts(self.graph, (self.reference or self).graph)
         return Judge.of(metrics.metrics, metrics.min_snr, judged)
 
-    def unseen_conversion(self) -> Iterator[str]:
-        """A warning, for a converted model that is its own reference."""
+    def cut_warnings(self) -> Iterator[str]:
+        if self.left_out:
+            first, ops = next(iter(self.left_out)), listing(dict.fromkeys(self.left_out.values()))
+            yield (
+                f"Only a part of the model is run, up to {listing(self.graph.outputs)}. "
+                f"Left out: {counted(len(self.left_out), 'layer')} ({ops}), from {first} on."
+            )
+
+    def verdict_warnings(self) -> Iterator[str]:
+        """What no verdict on this model can cover."""
+        yield from self.cut_warnings()
         if self.declared_precision and not self.reference:
             yield (
                 f"{self.name} is already in {self.declared_precision}, and is judged against "
@@ -194,16 +223,7 @@ class Model:
         return self.numerics(emulation)
 
     def numerics(self, emulation: Emulation) -> Numerics:
-        """A kept layer may be given by any layer that was fused into it, or by their outputs."""
-        fused = {member: layer.name for layer in self.graph.layers for member in layer.names}
-        remaining = [layer for layer in self.loaded.layers if layer.name in fused]
-        layers = {output: fused[layer.name] for layer in remaining for output in layer.outputs}
-        layers |= fused
-        keep = set[str]()
-        for given in emulation.keep_fp32:
-            if given not in layers:
-                raise UserError(f"The model has no layer {given!r}.{did_you_mean(given, layers)}")
-            keep.add(layers[given])
+        keep = self.layer_names().resolve(emulation.keep_fp32) if emulation.keep_fp32 else set()
         precision = emulation.precision or self._target.precision
         if precision == INT8:
             return self.quantizer(emulation).numerics().keeping(keep)
@@ -242,6 +262,15 @@ class Model:
         return make_plan(
             graph, bindings, inputs, parallelism, self._mem_reuse, self._target.pooling
         )
+
+
+def _part_of(graph: Graph, until: Sequence[str], skip_unsupported: bool) -> Graph:
+    """A ZipMap only labels a classifier's scores, so the model ends before it without a flag."""
+    graph = cutting.until(graph, until) if until else graph
+    only_maps = any(x.op == "ZipMap" for x in graph.layers) and all(
+        x.op == "ZipMap" for x in cutting.unsupported_layers(graph)
+    )
+    return cutting.without_unsupported(graph) if skip_unsupported or only_maps else graph
 
 
 def counterparts(graph: Graph, reference: Graph) -> dict[str, str]:

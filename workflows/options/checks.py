@@ -92,6 +92,12 @@ def shapes(value: Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]] | N
     return {name: tuple(map(int, shape)) for name, shape in value.items()} or None
 
 
+def dimensions(value: Mapping[str, int]) -> dict[str, int] | None:
+    if not isinstance(value, Mapping) or not all(_is_integer(n) and n >= 0 for n in value.values()):
+        raise ValueError("a length under each dimension's name")
+    return {name: int(length) for name, length in value.items()} or None
+
+
 def numbers(value: str | float | Sequence[float]) -> tuple[float, ...]:
     try:
         found = tuple(float(Fraction(x) if "/" in x else x) for x in _items(value, ",;"))
@@ -106,6 +112,13 @@ def finite(value: float) -> float:
     if not math.isfinite(number := value if isinstance(value, Real) else float(str(value))):
         raise ValueError("a finite number of decibels, such as 30")
     return number
+
+
+def seconds(value: float) -> float:
+    with suppress(ValueError):
+        if (number := float(str(value))) >= 0:
+            return number
+    raise ValueError("a number of seconds, such as 60")
 
 
 def share(value: float) -> float:
@@ -147,6 +160,17 @@ def parse_shapes(arguments: Iterable[str]) -> dict[str, tuple[int, ...]]:
         if name in parsed:
             raise UserError(f"--shape is given twice for {name!r}.")
         parsed[name] = tuple(map(int, lengths))
+    return parsed
+
+
+def parse_dimensions(arguments: Iterable[str]) -> dict[str, int]:
+    parsed: dict[str, int] = {}
+    for argument in arguments:
+        name, _, length = map(str.strip, argument.rpartition("="))
+        if not (name and length.isdecimal()):
+            raise UserError(f"--dim {argument!r} is not of the form NAME=16.")
+        if parsed.setdefault(name, int(length)) != int(length):
+            raise UserError(f"--dim is given twice for {name!r}.")
     return parsed
 
 

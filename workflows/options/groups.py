@@ -66,6 +66,15 @@ class Filling(Group):
         repeatable=True,
         parse=checks.parse_shapes,
     )
+    dims: Mapping[str, int] | None = _input(
+        None,
+        checks.dimensions,
+        "Set a symbolic dimension in every input, as sequence_length=16.",
+        "NAME=SIZE",
+        flags=("--dim",),
+        repeatable=True,
+        parse=checks.parse_dimensions,
+    )
     fill: str = _input(
         "ones", checks.one_of("ones", "random"), "For inputs that are not given.", "ones|random"
     )
@@ -121,6 +130,12 @@ class Judging(Metrics):
     )
 
 
+class Searching(Group):
+    time_limit: float | None = _verdict(
+        None, checks.seconds, "Stop the search, and give the best fix so far.", "SECONDS"
+    )
+
+
 class Plugins(Group):
     plugins: tuple[str, ...] = _emulation(
         (),
@@ -149,7 +164,11 @@ class Deployment(Plugins):
         "NAME",
     )
     keep_fp32: tuple[str, ...] = _emulation(
-        (), checks.names, "A layer that rounds nothing.", "LAYER", repeatable=True
+        (),
+        checks.names,
+        "Layers that round nothing: a name, a glob, op:TYPE or @FILE.",
+        "LAYER",
+        repeatable=True,
     )
 
 
@@ -171,6 +190,12 @@ class Emulation(Deployment):
         checks.one_of("target", "fp32"),
         "Sum as the target's kernels do, or round only what is stored.",
         "target|fp32",
+    )
+    until: tuple[str, ...] = _emulation(
+        (), checks.names, "Run only what this tensor needs.", "TENSOR", repeatable=True
+    )
+    skip_unsupported: bool = _emulation(
+        False, checks.switch, "Run all that does not depend on an unknown operator."
     )
     mem_reuse: bool = _emulation(
         True,

@@ -34,6 +34,8 @@ def setup_line(summary: Summary) -> str:
         parts.append("the target's arithmetic")
     if summary.keep_fp32:
         parts.append(f"{len(summary.keep_fp32)} kept in fp32")
+    if summary.left_out:
+        parts.append(f"{counted(len(summary.left_out), 'layer')} left out")
     return ", ".join(parts)
 
 
@@ -105,6 +107,7 @@ def diagnose_command(summary: Summary) -> str | None:
         overflow=summary.overflow,
         calibration=summary.calibration,
         scheme=summary.scheme,
+        until=tuple(summary.until),
         arithmetic=summary.arithmetic if has_choice else "target",
         keep_fp32=tuple(summary.keep_fp32),
     )

@@ -59,6 +59,8 @@ class Profiler:
         self._emulation, self._splitting = Emulation.of(keywords), Splitting.of(keywords)
         placement = Placement.of(keywords)
         self._model = Model.load(model, self._emulation)
+        for warning in self._model.cut_warnings():
+            _log.warning(warning)
         self._calibrated: tuple[RunOptions, Model] | None = None
         if not self._emulation.calibration:
             self._model.numerics(self._emulation)  # refuses a wrong name before a cluster starts
@@ -134,6 +136,8 @@ class Profiler:
         with executor.span(job):
             records, (outputs,), tasks = execute(plan, feeds, [numerics], taps, executor)
         summary = summarise(model.name, model.target, plan, numerics, records, tasks)
+        if model.left_out:
+            summary = replace(summary, left_out=tuple(model.left_out), until=model.loaded.outputs)
         if numerics.integer:
             summary = self._with_grids(summary, Case(plan, feeds), numerics)
         flags = tuple(Flag(row.layer, row.name, 1) for row in summary.tensors if row.nan or row.inf)

@@ -1,17 +1,19 @@
 """Says what goes wrong in the layers that the search has shown to be needed."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from tensortap.ops.tensors import is_float
 from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile
 from tensortap.pipeline.analysis.diagnosis.inner_faults import arithmetic_faults
+from tensortap.pipeline.analysis.diagnosis.keep_list import KeepList
 from tensortap.pipeline.analysis.diagnosis.ranges import POOR_DB, number
 from tensortap.pipeline.analysis.diagnosis.summary import CONVERSION, ROUNDING, Cause, Fault
 from tensortap.pipeline.analysis.diagnosis.suspects import local_snr
 from tensortap.pipeline.analysis.diagnosis.weights import changed_weights
 from tensortap.pipeline.ir.sources import Source
+from tensortap.pipeline.passes.rescaling.homogeneity import squares
 from tensortap.pipeline.stats.deviation import INCOMPARABLE
 from tensortap.pipeline.store.strict_json import fields_of
 
@@ -20,12 +22,16 @@ from tensortap.pipeline.store.strict_json import fields_of
 _DECISIVE_DB = 10.0
 
 
-def find_causes(profile: ErrorProfile, kept: list[str], needed: Iterable[str]) -> list[Cause]:
-    """Faults in execution order, then plain rounding in the order of `kept`."""
+def find_causes(keep_list: KeepList) -> list[Cause]:
+    """Faults in execution order, then plain rounding in the order in which they were kept."""
+    profile, groups = keep_list.profile, keep_list.groups
+    kept, needed = keep_list.found or ([], [])
     wiring, chosen = profile.wiring, frozenset(kept)
     restored = profile.outputs_keeping(chosen).snr_db
     ordered = [name for name in wiring.layers if name in chosen]
-    without = {name: profile.outputs_keeping(chosen - {name}).snr_db for name in needed}
+    units = dict.fromkeys(groups[name] for name in needed)
+    levels = {unit: profile.outputs_keeping(chosen.difference(unit)).snr_db for unit in units}
+    without = {name: snr for unit, snr in levels.items() for name in unit}
     decisive = {name for name, snr in without.items() if snr < restored - _DECISIVE_DB}
     # Each kept layer's fault: its own, or that of the layer for whose sake it is kept.
     blamed: dict[str, Fault] = {}
@@ -33,7 +39,8 @@ def find_causes(profile: ErrorProfile, kept: list[str], needed: Iterable[str]) -
         faults = list(_faults(profile, name, name in decisive))
         # A layer may have a harmless overflow, and be kept only for its share of the rounding.
         guilty = name in decisive or (
-            name in without and local_snr(profile, wiring.layers[name]) < POOR_DB
+            (name in without or keep_list.stopped)
+            and local_snr(profile, wiring.layers[name]) < POOR_DB
         )
         fault = faults[0] if guilty else faults[-1]
         blamed[name] = blamed.get(wiring.writers.get(fault.tensor, name), fault)
@@ -47,16 +54,30 @@ def find_causes(profile: ErrorProfile, kept: list[str], needed: Iterable[str]) -
     for name in ordered:
         kept_for[blamed[name].layer].append(name)
     faulty = [name for name in ordered if blamed[name].kind != ROUNDING]
+    alike = defaultdict[tuple[object, ...], list[str]](list)
+    for name in dict.fromkeys(faulty + kept):
+        if blamed[name].layer == name:
+            alike[groups[name][0], blamed[name].op, blamed[name].kind].append(name)
     return [
         Cause(
             **fields_of(_with_trail(profile, blamed[name])),
-            kept_with=[other for other in kept_for[name] if other != name],
+            kept_with=[x for each in (name, *others) for x in kept_for[each] if x != each],
             local_snr_db=local_snr(profile, wiring.layers[name]),
             snr_without_db=without.get(name),
+            repeated_in=others,
+            repeats=_repeats(profile, name, len(others) + 1) if others else None,
         )
-        for name in dict.fromkeys(faulty + kept)
-        if blamed[name].layer == name
+        for name, *others in alike.values()
     ]
+
+
+def _repeats(profile: ErrorProfile, name: str, count: int) -> str:
+    layer, wiring = next(x for x in profile.graph.layers if x.name == name), profile.wiring
+    readers = {wiring.layers[x].op for tensor in layer.outputs for x in wiring.readers[tensor]}
+    is_norm = "Normalization" in layer.op or readers & {"ReduceMean", "ReduceSum"}
+    if is_norm and squares(layer.nodes[-1], profile.graph.weights):
+        return f"the squares in {count:,} norms"
+    return f"{count:,} {layer.op} layers"
 
 
 def _with_trail(profile: ErrorProfile, fault: Fault) -> Fault:

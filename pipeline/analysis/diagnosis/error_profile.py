@@ -77,13 +77,13 @@ class ErrorProfile:
         self.storage |= {name: errors.storage for name, errors in self.errors.items()}
         self.ranges = Ranges(self.graph, self.wiring, self.roundings, self.storage)
         self.inside = records.inside
-        self._tried = {frozenset[str](): self.outputs}
+        self.tried = {frozenset[str](): self.outputs}
 
     def outputs_keeping(self, layers: Iterable[str]) -> Judgement:
         """An experiment: the outputs with these layers in float32 as well."""
-        if (kept := frozenset(layers)) not in self._tried:
-            self._tried[kept] = self.outputs_with(self.numerics.keeping(kept))
-        return self._tried[kept]
+        if (kept := frozenset(layers)) not in self.tried:
+            self.tried[kept] = self.outputs_with(self.numerics.keeping(kept))
+        return self.tried[kept]
 
     def outputs_with(self, numerics: Numerics) -> Judgement:
         self.experiments += 1

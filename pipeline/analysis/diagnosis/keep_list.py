@@ -2,11 +2,14 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile
 from tensortap.pipeline.analysis.diagnosis.ranges import POOR_DB
+from tensortap.pipeline.analysis.diagnosis.repeats import repeats
 from tensortap.pipeline.analysis.diagnosis.search import SearchResult, search
 from tensortap.pipeline.analysis.diagnosis.summary import MoreLayers
 from tensortap.pipeline.analysis.diagnosis.suspects import suspicion
@@ -24,25 +27,43 @@ _NEAR_THE_LIMIT_DB = 6.0
 _MORE_LAYERS = (2, 8, 32)
 
 
+Groups: TypeAlias = Mapping[str, tuple[str, ...]]
+
+
+class Deadline:
+    """When searching is to stop. Ctrl-C brings that forward."""
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self._end = math.inf if seconds is None else time.monotonic() + seconds
+        self.was_met = False
+
+    def check(self) -> None:
+        if self.was_met or time.monotonic() >= self._end:
+            raise TimeoutError
+
+
 @dataclass(frozen=True, slots=True)
 class KeepList:
-    """`found` is None where no set of kept layers restores the outputs."""
+    """`found` is None where no set of kept layers restores the outputs.
+
+    `groups` has, for each layer, those that were tried as one with it.
+    """
 
     profile: ErrorProfile
     found: SearchResult | None
+    groups: Groups
+    stopped: bool = False
 
     @classmethod
-    def of(cls, profile: ErrorProfile) -> "KeepList":
+    def of(cls, profile: ErrorProfile, deadline: Deadline) -> "KeepList":
         """The fewest layers that pass the judge, and that leave no costly fault of range."""
         scores = suspicion(profile)
-        found = SearchResult([], []) if profile.outputs.ok else _search(profile, scores, -math.inf)
-        if found is None:
-            return cls(profile, None)
-        involved = {*found.layers, *_out_of_range(profile)}.intersection(scores)
-        if (target := _snr_without_faults(profile, found.layers, involved)) is None:
-            return cls(profile, found)
-        fewer = {name: score for name, score in scores.items() if name in involved}
-        return cls(profile, _search(profile, fewer, target) or found)
+        groups = repeats(profile, scores)
+        try:
+            return cls(profile, _fewest(profile, scores, groups, deadline), groups)
+        except (KeyboardInterrupt, TimeoutError):
+            deadline.was_met = True
+            return cls(profile, _best_so_far(profile, scores), groups, stopped=True)
 
     @property
     def added(self) -> list[str]:
@@ -62,7 +83,7 @@ class KeepList:
         """What the next suspects would buy, where the outputs have only just passed."""
         scores = (score for record in self.outputs.counted.values() for score in record.scores)
         is_near = any(x.metric == SNR and x.value < x.limit + _NEAR_THE_LIMIT_DB for x in scores)
-        if not (self.added and is_near):
+        if self.stopped or not (self.added and is_near):
             return
         best, rest = (
             self.outputs.snr_db,
@@ -73,17 +94,45 @@ class KeepList:
                 yield MoreLayers(rest[:count], best := snr)
 
 
-def _search(profile: ErrorProfile, scores: dict[str, float], min_snr: float) -> SearchResult | None:
-    suspects = sum(score < POOR_DB for score in scores.values())
-    limit = _EXPERIMENTS + _EXPERIMENTS_PER_SUSPECT * suspects
+def _fewest(
+    profile: ErrorProfile, scores: dict[str, float], groups: Groups, deadline: Deadline
+) -> SearchResult | None:
+    def searched(scores: dict[str, float], min_snr: float) -> SearchResult | None:
+        units = {groups[name][0]: score for name, score in reversed(scores.items())}
+        suspects = sum(score < POOR_DB for score in units.values())
+        limit = _EXPERIMENTS + _EXPERIMENTS_PER_SUSPECT * suspects
 
-    def restores(kept: frozenset[str]) -> bool:
-        outputs = profile.outputs_keeping(kept)
-        if profile.experiments % _EXPERIMENTS_PER_NOTE == 0:
-            _log.info(f"{profile.experiments} experiments are done; the limit is {limit}.")
-        return outputs.ok and outputs.snr_db >= min_snr
+        def members(chosen: Iterable[str]) -> list[str]:
+            return [name for unit in chosen for name in groups[unit]]
 
-    return search(list(scores), suspects, restores, limit)
+        def restores(kept: frozenset[str]) -> bool:
+            deadline.check()
+            outputs = profile.outputs_keeping(members(kept))
+            if profile.experiments % _EXPERIMENTS_PER_NOTE == 0:
+                _log.info(f"{profile.experiments} experiments are done; the limit is {limit}.")
+            return outputs.ok and outputs.snr_db >= min_snr
+
+        ranked = list(dict.fromkeys(groups[name][0] for name in scores))
+        found = search(ranked, suspects, restores, limit)
+        return found and SearchResult(*map(members, found))
+
+    found = SearchResult([], []) if profile.outputs.ok else searched(scores, -math.inf)
+    if found is None:
+        return None
+    involved = {*found.layers, *_out_of_range(profile)}.intersection(scores)
+    if (target := _snr_without_faults(profile, found.layers, involved)) is None:
+        return found
+    return searched({n: score for n, score in scores.items() if n in involved}, target) or found
+
+
+def _best_so_far(profile: ErrorProfile, scores: dict[str, float]) -> SearchResult | None:
+    """If no experiment has passed yet, all the suspects are tried, and then every layer."""
+    passing = sorted((kept for kept, found in profile.tried.items() if found.ok), key=len)
+    suspects = [name for name, score in scores.items() if score < POOR_DB]
+    for kept in map(frozenset, (*passing[:1], suspects, scores)):
+        if profile.outputs_keeping(kept).ok:
+            return SearchResult([name for name in scores if name in kept], [])
+    return None
 
 
 def _out_of_range(profile: ErrorProfile) -> Iterator[str]:

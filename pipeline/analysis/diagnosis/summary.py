@@ -39,13 +39,16 @@ class Fault:
 class Cause(Fault):
     """`snr_without_db` is the outputs' when every kept layer but this one stays in float32.
 
-    `samples` counts those of a dataset that are degraded if its layers are not kept.
+    `samples` counts those of a dataset that are degraded if its layers are not kept. The same
+    fault is `repeated_in` other layers, and `repeats` has words for them all.
     """
 
     kept_with: Sequence[str]
     local_snr_db: float
     snr_without_db: float | None = None
     samples: int | None = None
+    repeated_in: Sequence[str] = ()
+    repeats: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +117,13 @@ class DiagnosisSummary:
     worst_sample: str | None = None
     failed: Sequence[Failure] = ()
     more_layers: Sequence[MoreLayers] = ()
+    keep_patterns: Sequence[str] = ()
+    stopped: bool = False
+
+    @property
+    def keep_flags(self) -> Sequence[str]:
+        """Older stores have no patterns."""
+        return self.keep_patterns or self.keep_fp32
 
     @property
     def is_fixable(self) -> bool:

@@ -79,6 +79,8 @@ class Summary:
     weight_faults: tuple[Fault, ...] = ()
     calibration: str | None = None
     scheme: str | None = None
+    left_out: tuple[str, ...] = ()
+    until: tuple[str, ...] = ()
 
 
 def summarise(

@@ -68,7 +68,8 @@ def test_planted_faults_are_all_found(tmp_path, seed, faults, kinds):
 def test_many_faults_are_all_found(tmp_path):
     model, feeds, culprits = planted(0, *[overflow] * 30, depth=1, width=16)
     found = diagnose(saved(model, tmp_path), feeds).to_dict()
-    assert (found["keep_fp32"], found["minimal"], len(found["causes"])) == (culprits, True, 30)
+    (cause,) = found["causes"]
+    assert (found["keep_fp32"], found["minimal"], len(cause["repeated_in"])) == (culprits, True, 29)
 
 
 @pytest.mark.parametrize("outputs", [["y"], ["y", "sum"]])
@@ -242,7 +243,8 @@ def test_the_command_prints_one_screen_and_exits_with_its_verdict(cli, tmp_path)
     np.savez("in.npz", **feeds)
     command = ["diagnose", saved(model, tmp_path), "-i", "in.npz", "--precision"]
     result = cli(*command, "fp16")
-    assert (result.code, result.err) == (1, "")
+    assert (result.code, result.err.count("\n")) == (1, 1)
+    assert result.err.startswith("note: It is degraded")
     assert len(result.out.splitlines()) <= 28
     assert "\x1b" not in result.out
     assert "is 1e-09, which is flushed to zero" in result.out

@@ -1,12 +1,13 @@
 """`tensortap batch`."""
 
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from tensortap.pipeline.errors import UserError
 from tensortap.workflows.cli import options
-from tensortap.workflows.cli.output import print_result
+from tensortap.workflows.cli.output import is_whole, print_result
 from tensortap.workflows.cli.progress import progress_display
 from tensortap.workflows.options.groups import BatchPlacement, JobOptions, Output
 
@@ -28,6 +29,7 @@ def batch(
         ),
     ] = False,
     json: options.Json = False,
+    all_rows: options.AllRows = False,
     **keywords: Any,
 ) -> bool:
     """Profile a model over a dataset. The same command resumes a run that was stopped.
@@ -43,7 +45,7 @@ def batch(
     with progress_display() as watcher:
         summary = run_batch(model, dataset, keywords, watcher)._summary
     if json or "detach" not in keywords:
-        print_result(summary, batch_table, json)
+        print_result(summary, partial(batch_table, whole=is_whole(all_rows)), json)
     return (
         bool(summary.failed) or (strict and has_bad_sample(summary))
     ) and "detach" not in keywords

@@ -13,11 +13,12 @@ from tensortap.workflows.options.groups import (
     Output,
     Placement,
     SampleOrDataset,
+    Searching,
     Splitting,
 )
 
 
-@options.flags(SampleOrDataset, Emulation, Judging, Splitting, Placement, Output)
+@options.flags(SampleOrDataset, Emulation, Judging, Splitting, Searching, Placement, Output)
 def diagnose(
     model: options.ModelArgument,
     fix: Annotated[

@@ -18,6 +18,7 @@ def profile(
     model: options.ModelArgument,
     form: options.Format = "table",
     json: options.Json = False,
+    all_rows: options.AllRows = False,
     **keywords: Any,
 ) -> None:
     """Run a model, and print the statistics of every tensor.
@@ -29,4 +30,4 @@ def profile(
     of_run = {name: keywords.pop(name, None) for name in Inputs.options() | ProfileOutput.options()}
     with Profiler(model, **keywords) as profiler:
         run = profiler.run(**of_run)
-        print_summary(run._summary, form, json)
+        print_summary(run._summary, form, json, all_rows)

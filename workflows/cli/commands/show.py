@@ -22,6 +22,7 @@ def show(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file.")] = False,
     form: options.Format = "table",
     json: options.Json = False,
+    all_rows: options.AllRows = False,
 ) -> None:
     """Print a stored run, or one of its tensors.
 
@@ -32,12 +33,12 @@ def show(
 
     kind = read_kind(located(store))
     if kind == "profile":
-        _show_profile(store, tensor, save, overwrite, form, json)
+        _show_profile(store, tensor, save, overwrite, form, json, all_rows)
     elif save is not None or form != "table":
         flag = "--format" if save is None else "--save"
         raise UserError(f"{flag} is for a profile, and {store} is a {kind} store. Use --json.")
     elif kind == "batch":
-        _show_batch(store, tensor, json)
+        _show_batch(store, tensor, json, all_rows)
     elif tensor is not None:
         raise UserError(f"{store} is a {kind} store and holds no tensors. Try: tensortap show RUN")
     elif kind == "diagnosis":
@@ -51,7 +52,13 @@ def show(
 
 
 def _show_profile(
-    store: str, tensor: str | None, save: Path | None, overwrite: bool, form: str, json: bool
+    store: str,
+    tensor: str | None,
+    save: Path | None,
+    overwrite: bool,
+    form: str,
+    json: bool,
+    all_rows: bool,
 ) -> None:
     from tensortap.workflows.output.text.table import tensor_details
     from tensortap.workflows.profile.run import open_run, save_tensor
@@ -60,7 +67,7 @@ def _show_profile(
     if tensor is None:
         if save is not None:
             raise UserError("--save needs a tensor: tensortap show RUN TENSOR --save FILE.npy")
-        output.print_summary(run._summary, form, json)
+        output.print_summary(run._summary, form, json, all_rows)
         return
     row = run._row(tensor)
     if save is not None:
@@ -72,7 +79,7 @@ def _show_profile(
         output.print_summary(replace(run._summary, tensors=(row,)), form, json)
 
 
-def _show_batch(store: str, tensor: str | None, json: bool) -> None:
+def _show_batch(store: str, tensor: str | None, json: bool, all_rows: bool) -> None:
     from tensortap.workflows.batch.result import open_batch
     from tensortap.workflows.batch.summary import JobsSummary
     from tensortap.workflows.output.text.batch import batch_table
@@ -80,7 +87,7 @@ def _show_batch(store: str, tensor: str | None, json: bool) -> None:
 
     summary = open_batch(store)._summary
     if tensor is None:
-        output.print_result(summary, batch_table, json)
+        output.print_result(summary, partial(batch_table, whole=output.is_whole(all_rows)), json)
         return
     if isinstance(summary, JobsSummary):
         raise UserError(f"{store} holds several jobs. Name one, as {summary.jobs[0].store}.")

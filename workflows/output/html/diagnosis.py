@@ -139,7 +139,7 @@ def _cards(summary: DiagnosisSummary) -> Iterator[Card]:
         yield Card(f"Rounding, spread over {counted(spread, 'layer')}", lines=[advice])
     if summary.is_fixable:
         more = list(more_layers_sentences(summary))
-        yield Card(keep_title(summary), lines=more, code=keep_flags(summary.keep_fp32))
+        yield Card(keep_title(summary), lines=more, code=keep_flags(summary.keep_flags))
     if fix := summary.fix:
         lines = [f"{fix_title(fix)}.", *fix_sentences(fix, summary)]
         yield Card("The fixed model", lines=lines, code=list(map(change_line, fix.changes)))

@@ -12,6 +12,7 @@ from tensortap.workflows.batch.summary import (
     NamedJob,
     WorstSample,
 )
+from tensortap.workflows.output.text.blocks import Line, rows_table
 from tensortap.workflows.output.text.columns import Column, styled_table
 from tensortap.workflows.output.text.table import open_dims, wrapped
 from tensortap.workflows.output.text.transdata import transdata_text
@@ -44,10 +45,10 @@ _JOB_COLUMNS = (
 )
 
 
-def batch_table(summary: JobSummary | JobsSummary, width: int) -> Text:
+def batch_table(summary: JobSummary | JobsSummary, width: int, whole: bool = True) -> Text:
     text = Text()
     if isinstance(summary, JobSummary):
-        _add_tensors(text, summary, width)
+        _add_tensors(text, summary, width, whole)
         if summary.transdata:
             text.append(transdata_text(summary.transdata, width))
             text.rstrip()
@@ -66,14 +67,19 @@ def batch_table(summary: JobSummary | JobsSummary, width: int) -> Text:
     return text
 
 
-def _add_tensors(text: Text, summary: JobSummary, width: int) -> None:
+def _add_tensors(text: Text, summary: JobSummary, width: int, whole: bool) -> None:
     text.append("Batch Precision Summary\n", "bold")
     text.append(wrapped(setup_line(summary), width) + "\n\n")
     if rows := [
-        (_tensor_cells(row), "red" if row.non_finite_samples or row.over_limit_samples else None)
+        Line(
+            row.layer,
+            row.peak,
+            bool(row.non_finite_samples or row.over_limit_samples),
+            _tensor_cells(row),
+        )
         for row in summary.tensors
     ]:
-        text.append(styled_table(_TENSOR_COLUMNS, rows, width))
+        text.append(rows_table(_TENSOR_COLUMNS, rows, width, whole))
         text.append("\n")
 
 

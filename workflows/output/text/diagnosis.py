@@ -127,13 +127,16 @@ def kind_of(cause: Cause) -> str:
 
 def cause_sentences(cause: Cause) -> Iterator[str]:
     yield cause.explanation
+    if cause.repeats:
+        yield f"The same goes for {cause.repeats}, which were tried as one."
     if count := len(cause.kept_with):
         yield f"It takes {counted(count, 'layer')} beside it in float32 too."
     if cause.samples is not None:
         yield f"It degrades {counted(cause.samples, 'sample')}."
     if (snr := cause.snr_without_db) is not None:
+        subject = "these layers" if cause.repeats else "this layer"
         effect = f"fall to {decibels(snr)}" if math.isfinite(snr) else "contain NaN or are unusable"
-        yield f"Proof: with all else fixed but this layer, the outputs {effect}."
+        yield f"Proof: with all else fixed but {subject}, the outputs {effect}."
 
 
 def _spread(screen: _Screen, causes: Sequence[Cause], alone: bool) -> None:
@@ -161,7 +164,10 @@ def _hazards(screen: _Screen, hazards: Sequence[Fault]) -> None:
 
 def keep_title(summary: DiagnosisSummary) -> str:
     keep, experiments = summary.keep_fp32, summary.experiments
-    proof = "none can be dropped" if summary.minimal else "the limit, so fewer may do"
+    proof = "stopped early" if summary.stopped else "the limit, so fewer may do"
+    if summary.minimal:
+        is_grouped = any(cause.repeats for cause in summary.causes)
+        proof = f"{'no group' if is_grouped else 'none'} can be dropped"
     tried = counted(experiments, "experiment")
     return f"Keep {counted(len(keep), 'layer')} in float32 ({tried}; {proof})"
 
@@ -175,8 +181,8 @@ def keep_flags(names: Sequence[str]) -> list[str]:
 def _keep_list(screen: _Screen, summary: DiagnosisSummary, limit: int) -> None:
     screen.say("")
     screen.say(f"{keep_title(summary)}:", "bold")
-    screen.verbatim("\n".join(keep_flags(summary.keep_fp32[:limit])), indent=2)
-    screen.rest(len(summary.keep_fp32) - limit)
+    screen.verbatim("\n".join(keep_flags(summary.keep_flags[:limit])), indent=2)
+    screen.rest(len(summary.keep_flags) - limit)
 
 
 def fix_title(fix: FixedModel) -> str:

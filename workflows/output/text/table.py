@@ -11,9 +11,10 @@ from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.profile.summary import Row, Summary
 from tensortap.pipeline.errors import dims
 from tensortap.pipeline.store.strict_json import to_json
-from tensortap.workflows.output.text.columns import Column, styled_table
+from tensortap.workflows.output.text.blocks import Line, rows_table
+from tensortap.workflows.output.text.columns import Column
 from tensortap.workflows.output.text.lite import NOTES, TITLE
-from tensortap.workflows.profile.overview import setup_line, size_line, weight_lines
+from tensortap.workflows.profile.overview import peak_of, setup_line, size_line, weight_lines
 from tensortap.workflows.text import printable
 
 _ROOM_FOR_ALIASES = 100
@@ -33,13 +34,15 @@ _COLUMNS = (
 )
 
 
-def summary_table(summary: Summary, width: int) -> Text:
+def summary_table(summary: Summary, width: int, whole: bool = True) -> Text:
     aliased = width >= _ROOM_FOR_ALIASES
-    rows = [(_cells(r, aliased), "red" if r.nan or r.inf else None) for r in summary.tensors]
+    lines = [
+        Line(r.layer, peak_of(r), bool(r.nan or r.inf), _cells(r, aliased)) for r in summary.tensors
+    ]
     text = Text()
     text.append(f"{TITLE}\n", "bold")
     text.append(f"{wrapped(setup_line(summary), width)}\n\n")
-    text.append(styled_table(_COLUMNS, rows, width))
+    text.append(rows_table(_COLUMNS, lines, width, whole))
     text.append("".join(f"\n{wrapped(line, width)}" for line in totals(summary)))
     text.append("".join(f"\n{wrapped(line, width)}" for line in ("", "[note]", *NOTES)), "dim")
     return text
