@@ -75,13 +75,15 @@ def _all_operators() -> Iterator[Operator]:
             # A Constant becomes a weight when the model is loaded.
             native = schema.name == "Constant"
             yield Operator(schema.domain or _ONNX, schema.name, supported=True, native=native)
-    importlib.import_module("tensortap.pipeline.frontends.paddle.translate")  # fills the table
+    paddle = importlib.import_module(
+        "tensortap.pipeline.frontends.paddle.translate"
+    )  # fills the table
     importlib.import_module("tensortap.pipeline.frontends.onnx.contrib.translate")
     for name in contrib.TRANSLATIONS.keys() - {
         op for domain, op in own if domain == contrib.DOMAIN
     }:
         yield Operator(contrib.DOMAIN, name, supported=True, native=True)
-    for name in TRANSLATIONS:
+    for name in (*TRANSLATIONS, *paddle.CONTROL_OPS):
         yield Operator(_PADDLE, name, supported=True, native=True)
 
 

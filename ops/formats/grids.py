@@ -22,7 +22,8 @@ class Grid:
     with `block_size`, the tensor's own shape with one entry for so many values along `axis`.
 
     The grid of one weight may have `chosen` codes, which need not be the nearest. With `as_floats`,
-    a written model holds that weight's rounded values and not its codes.
+    a written model holds that weight's rounded values and not its codes. A `narrow` grid lacks the
+    lowest code.
     """
 
     scale: Array = field(compare=False)
@@ -31,6 +32,7 @@ class Grid:
     block_size: int = 0
     chosen: Array | None = field(default=None, compare=False)
     as_floats: bool = False
+    narrow: bool = False
     digest: bytes = field(init=False)  # equal grids share caches, on a worker too
 
     def __post_init__(self) -> None:
@@ -62,7 +64,7 @@ class Grid:
     @property
     def limits(self) -> tuple[int, int]:
         limits = ml_dtypes.iinfo(self.zero_point.dtype)
-        return limits.min, limits.max
+        return limits.min + self.narrow, limits.max
 
     def codes(self, x: Array, block: Block) -> Array:
         """As float32, for the values `x` of a block."""

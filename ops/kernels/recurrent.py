@@ -9,7 +9,8 @@ import numpy as np
 from tensortap.ops.kernels import activations
 from tensortap.ops.kernels.matmul import matmul
 from tensortap.ops.kernels.registry import op
-from tensortap.ops.tensors import Array
+from tensortap.ops.kernels.sequence import DOMAIN, check_offsets
+from tensortap.ops.tensors import FLOAT32, Array
 
 Activation = Callable[[Array], Array]
 State = tuple[Array, ...]
@@ -154,6 +155,36 @@ def recurrent(
     if lengths is not None:
         last[:, :, lengths == 0] = 0
     return (history.transpose(2, 0, 1, 3), *last.swapaxes(1, 2)) if layout else (history, *last)
+
+
+@op("SequenceRecurrent", domain=DOMAIN, outputs=2, types=lambda *_, **__: (FLOAT32, FLOAT32))
+def over_sequences(
+    gates: Array,
+    offsets: Array,
+    r: Array,
+    initial_h: Array | None = None,
+    initial_c: Array | None = None,
+    peepholes: Array | None = None,
+    *,
+    operator: str,
+    activations: Sequence[str],
+    reverse: bool = False,
+) -> tuple[Array, ...]:
+    """Each part of the state at every row. `gates` has the input's share of them, and the bias."""
+    check_offsets(offsets, len(gates))
+    (advance, parts, _), lengths = _OPERATORS[operator], np.diff(offsets)
+    functions = _functions(activations, (), ())
+    cell = _Cell(r, np.zeros(len(r), r.dtype), peepholes, functions, None, 0, 0)
+    state, history = (
+        np.zeros((parts, rows, r.shape[1]), gates.dtype) for rows in (len(lengths), len(gates))
+    )
+    for part, given in zip(state, (initial_h, initial_c), strict=False):
+        part[...] = 0 if given is None else given
+    for step in range(lengths.max(initial=0)):
+        live = np.flatnonzero(lengths > step)
+        rows = offsets[live + 1] - 1 - step if reverse else offsets[live] + step
+        state[:, live] = history[:, rows] = advance(cell, gates[rows], *state[:, live])
+    return tuple(history)
 
 
 for _name, (_step, _parts, _defaults) in _OPERATORS.items():

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tensortap.ops.blocks import Block
+from tensortap.ops.conv.windows import Ints, sliding
 from tensortap.ops.kernels.registry import Attributes, op
 from tensortap.ops.kernels.resize import cubic_filter, linear_filter
 from tensortap.ops.kernels.rules import Needs, leading
@@ -71,6 +72,63 @@ def grid_sample(
         for sample in range(len(x)):
             out[sample] += planes[sample].take(flat[sample], axis=1) * weight[sample]
     return out.reshape(*x.shape[:2], *grid.shape[1:-1])
+
+
+def _deformed_blocks(
+    block: Block,
+    x: TensorType,
+    w: TensorType,
+    shifts: TensorType,
+    bias: TensorType | None = None,
+    mask: TensorType | None = None,
+    **_: object,
+) -> Needs | None:
+    x_part, shifts_part, mask_part = (
+        None if y is None else leading(block, y, 1) for y in (x, shifts, mask)
+    )
+    return None if block.cuts_from(1) else (x_part, None, shifts_part, None, mask_part)
+
+
+@op("DeformConv", blocks=_deformed_blocks)
+def deform_conv(
+    x: Array,
+    w: Array,
+    shifts: Array,
+    bias: Array | None = None,
+    mask: Array | None = None,
+    *,
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    offset_group: int = 1,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Array:
+    """A tap at a time: its shifted positions are sampled, and multiplied by its weights."""
+    window = sliding(x.shape[2:], w.shape[2:], strides, dilations, pads, "NOTSET")
+    positions, parts = tuple(axis.positions for axis in window), len(x) * offset_group
+    shifts = shifts.reshape(parts, -1, len(window), *positions)
+    out = np.zeros((len(x), group, len(w) // group, math.prod(positions)), x.dtype)
+    for number, tap in enumerate(np.ndindex(*w.shape[2:])):
+        places = zip(
+            window,
+            np.indices(positions, x.dtype),
+            tap,
+            shifts[:, number].swapaxes(0, 1),
+            strict=True,
+        )
+        grid = [
+            (2 * (at * a.stride + (k * a.dilation - a.before) + shift) + 1) / a.length - 1
+            for a, at, k, shift in places
+        ]
+        seen = grid_sample(x.reshape(parts, -1, *x.shape[2:]), np.stack(grid[::-1], -1))
+        if mask is not None:
+            seen *= mask.reshape(parts, -1, 1, *positions)[:, number]
+        out += w[..., *tap].reshape(*out.shape[1:3], -1) @ seen.reshape(
+            *out.shape[:2], -1, out.shape[3]
+        )
+    out = out.reshape(len(x), len(w), *positions)
+    return out if bias is None else np.asarray(out + bias.reshape(-1, *(1,) * len(positions)))
 
 
 def _roi_blocks(block: Block, x: TensorType, *per_roi: TensorType, **_: object) -> Needs | None:

@@ -1,5 +1,6 @@
 """Operators on sequences: runs of a tensor's rows, which offsets such as [0, 2, 5] mark out."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -112,3 +113,73 @@ def sequence_expand(x: Array, repeats: Array, offsets: Array | None = None) -> t
 def lod_reset(x: Array, offsets: Array) -> Array:
     check_offsets(offsets, len(x))
     return x
+
+
+def _places(offsets: Array, rows: int | None = None) -> tuple[Array, Array, Array]:
+    """For each row: its sequence, its place in that, and that one's length."""
+    lengths = _lengths(offsets, rows)
+    owners = np.arange(len(lengths)).repeat(lengths)
+    return owners, np.arange(len(owners)) - offsets[owners], lengths[owners]
+
+
+@op("SequenceReverse", domain=DOMAIN, types=lambda x, offsets: (x,))
+def sequence_reverse(x: Array, offsets: Array) -> Array:
+    owners, places, lengths = _places(offsets, len(x))
+    return np.asarray(x[offsets[owners] + lengths - 1 - places])
+
+
+@op("SequencePad", domain=DOMAIN, outputs=2, types=lambda x, y, _, **__: (_dtype(x), _dtype(y)))
+def sequence_pad(
+    x: Array, offsets: Array, value: Array, *, length: int = -1
+) -> tuple[Array, Array]:
+    """A row for each sequence, by default as long as the longest. Also their lengths."""
+    (owners, places, _), lengths = _places(offsets, len(x)), np.diff(offsets)
+    if 0 <= length < lengths.max(initial=0):
+        raise ValueError(f"a sequence has {lengths.max()} rows, and padded_length is {length}")
+    out = np.empty(
+        (len(lengths), length if length >= 0 else lengths.max(initial=0), *x.shape[1:]), x.dtype
+    )
+    out[...] = value.reshape(x.shape[1:] if value.size > 1 else ())
+    out[owners, places] = x
+    return out, lengths
+
+
+@op("SequenceUnpad", domain=DOMAIN, outputs=2, types=lambda x, y: (_dtype(x), _dtype(y)))
+def sequence_unpad(x: Array, lengths: Array) -> tuple[Array, Array]:
+    offsets = np.cumulative_sum(lengths.ravel(), include_initial=True)
+    if lengths.size != len(x) or lengths.max(initial=0) > x.shape[1]:
+        raise ValueError(f"the lengths do not fit {len(x)} sequences of {x.shape[1]} rows")
+    owners, places, _ = _places(offsets)
+    return x[owners, places].reshape(len(owners), *(x.shape[2:] or (1,))), offsets
+
+
+def _windows_types(x: Known, offsets: Known, *, start: int, length: int) -> tuple[Known]:
+    return (
+        TensorType((x.shape[0], x.shape[1] * length), x.dtype) if isinstance(x, TensorType) else x,
+    )
+
+
+@op("SequenceWindows", domain=DOMAIN, types=_windows_types)
+def sequence_windows(x: Array, offsets: Array, *, start: int, length: int) -> Array:
+    """Beside each row, those from `start` rows after it, with zeros outside its sequence."""
+    (_, places, lengths), shifts = _places(offsets, len(x)), np.arange(start, start + length)
+    inside = (places[:, None] + shifts >= 0) & (places[:, None] + shifts < lengths[:, None])
+    rows = x.take(np.arange(len(x))[:, None] + shifts, 0, mode="clip")
+    return np.where(inside[..., None], rows, 0).reshape(len(x), length * x.shape[1])
+
+
+@op("Viterbi", domain=DOMAIN, types=lambda x, y, _: (_dtype(y),))
+def viterbi(scores: Array, offsets: Array, transitions: Array) -> Array:
+    """The best tags. `transitions` has a row to start, one to end, and one from each tag."""
+    check_offsets(offsets, len(scores))
+    tags = np.zeros((len(scores), 1), np.int64)
+    for start, stop in (span for span in itertools.pairwise(offsets) if span[0] < span[1]):
+        best, sources = transitions[0] + scores[start], []
+        for row in scores[start + 1 : stop]:
+            paths = best[:, None] + transitions[2:]
+            best = paths.max(0) + row
+            sources.append(paths.argmax(0))
+        tags[stop - 1] = (best + transitions[1]).argmax()
+        for at in reversed(range(start, stop - 1)):
+            tags[at] = sources[at - start][tags[at + 1]]
+    return tags

@@ -20,6 +20,7 @@ from tensortap.pipeline.ir.onnx_nodes import schema_of
 
 # The one attribute of a node that a frontend knows, but not in this form. It has words for that.
 UNSUPPORTED_FORM = "tensortap.unsupported"
+PADDLE = "paddle"  # the domain of an op of Paddle's that has no translation
 
 # A tensor's name, an attribute's value, or None for an omitted input.
 Argument = str | Array | None
@@ -56,10 +57,12 @@ def bind_graph(graph: Graph, kernels: Kernels | None = None) -> dict[Node, Bindi
             unknown.setdefault(_label(node), layer.name)
     if unknown:
         lines = (f"  {label}, first in layer {layer!r}" for label, layer in unknown.items())
+        remedy = "register each with tensortap.register_op, and pass that module with --plugin"
+        if any(node.domain == PADDLE for _, node in graph.nodes()):
+            remedy = "convert the model with paddle2onnx"
         raise UserError(
             "\n".join(["The model has operators that tensortap does not know:", *lines])
-            + "\n--skip-unsupported runs all that does not depend on them. To run them too, "
-            "register each with tensortap.register_op, and pass that module with --plugin."
+            + f"\n--skip-unsupported runs all that does not depend on them. To run them too, {remedy}."
         )
     return bindings
 
@@ -90,6 +93,8 @@ def as_outputs(result: Array | Sequence[Array]) -> Sequence[Array]:
 
 
 def _label(node: Node) -> str:
+    if node.domain == PADDLE:
+        return repr(node.op)
     label = f"{f'{node.domain}.{node.op}'.lstrip('.')!r} (opset {node.opset})"
     if form := node.attributes.get(UNSUPPORTED_FORM) or (schema_of(node) and refused_form(node)):
         return f"{label} {form}"

@@ -39,12 +39,15 @@ def data_file(model: Path) -> Path:
 
 
 def check_writable_as_onnx(graph: Graph) -> None:
+    if graph.grids:
+        raise UserError(
+            "The model is already quantized, and is not written again. Give its original."
+        )
     for layer, node in graph.nodes():
         if node.domain == sequence.DOMAIN:
             raise UserError(
                 f"The model cannot be written as ONNX, which has no sequence ops such as "
-                f"{layer.op} (layer {layer.name!r}). "
-                "`diagnose` without --fix still gives the keep list."
+                f"{layer.op} (layer {layer.name!r}). --until TENSOR writes the part before it."
             )
 
 

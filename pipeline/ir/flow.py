@@ -18,7 +18,8 @@ from tensortap.pipeline.ir.graph import Graph, Layer, Node
 FLOW = "tensortap.flow"
 ENTER = "Enter"
 BODY_NAMES = {"If": ("then_branch", "else_branch"), "Loop": ("body",), "Scan": ("body",)}
-MAX_TRIPS = 100_000
+MAX_TRIPS, MAX_NESTING = 100_000, 16
+LOOP_COUNTERS = (np.dtype(np.int64), np.dtype(np.bool))
 
 # A tensor's values in each of the precisions that run in step.
 Values = tuple[Array, ...]

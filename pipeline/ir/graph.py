@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import onnx
 
+from tensortap.ops.formats.grids import Grid
 from tensortap.ops.tensors import DType
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.ir.sources import Source
@@ -130,6 +131,7 @@ class Graph:
 
     `lods` names, for a tensor of sequences, the int64 tensor of offsets at each level.
     `device_names` has the tensors that a target calls by another name than their rows do.
+    `grids` has those that the model's own quantization ops round their results to.
     `overridable` are the weights that the model also declares as inputs, which a feed may replace.
     """
 
@@ -139,6 +141,7 @@ class Graph:
     weights: Mapping[str, Source]
     lods: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     device_names: Mapping[str, str] = field(default_factory=dict)
+    grids: Mapping[str, Grid] = field(default_factory=dict)
     # These change no value that a run computes, so they are no part of its fingerprint.
     overridable: tuple[Input, ...] = field(default=(), compare=False)
     header: Header = field(default_factory=Header, compare=False)

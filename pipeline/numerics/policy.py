@@ -48,7 +48,7 @@ class Numerics:
     `saturate` is the overflow of the half types that the model itself declares. With `local`, it
     runs beside float32, which must come first, and each layer takes its inputs from there. With
     `unbounded`, a half type keeps its digits but nothing overflows or underflows. One that is
-    `integer` comes from a calibration, and names its grids layer by layer.
+    `integer` comes from a calibration or from the model, and names its grids layer by layer.
     """
 
     default: LayerNumerics = field(default_factory=LayerNumerics)
@@ -76,6 +76,15 @@ class Numerics:
     def computing(self, arithmetic: Arithmetic | None) -> Self:
         """With this arithmetic in every layer that has no numerics of its own."""
         return replace(self, default=self.default._replace(arithmetic=arithmetic))
+
+    def with_grids(self, grids: Mapping[str, Mapping[str, Grid]]) -> Self:
+        """For these tensors of these layers, unless they are kept."""
+        layers = {
+            name: self.default._replace(tensors=(*own.items(),)) for name, own in grids.items()
+        }
+        return replace(
+            self, layers={**layers, **self.layers}, integer=bool(grids) and not self.rounds
+        )
 
     def keeping(self, layers: Iterable[str]) -> Self:
         """With these layers in float32 as well."""

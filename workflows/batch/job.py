@@ -148,7 +148,7 @@ class Job:
             is_implied = command == "diagnose" or settings.target == HOST.name
         else:
             is_implied = command == "profile"
-        if not is_implied:
+        if not (is_implied or sampler.numerics.integer):
             options = replace(options, precision=sampler.numerics.precision)
         return ["tensortap", command, anchored(settings.model), *options.flags(), *judging.flags()]
 

@@ -33,7 +33,7 @@ def summarise(search: Search, found: Found, dataset: str | None) -> DiagnosisSum
         causes = conversion_causes(profile, model.reference.graph.weights)
     elif dataset is not None and not keep_list.stopped:
         causes = [*_with_counts(search, found, causes)]
-    if numerics.integer:
+    if samples.options.calibration:
         causes = [*_explained(causes, model.quantizer(samples.options))]
     declared = model.runs_as_declared(numerics)
     more_layers = [*keep_list.more_layers()]

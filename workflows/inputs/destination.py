@@ -23,12 +23,7 @@ def check_model_destination(
 
 
 def check_free(files: Iterable[Path], models: Sequence[Model], overwrite: bool, flag: str) -> None:
-    """Not even `overwrite` replaces a file of one of `models`, or of their references.
-
-    No file is written from a model that was cut.
-    """
-    if any(model.left_out for model in models):
-        raise UserError(f"{flag} would write only the part of the model that is run. Leave it out.")
+    """Not even `overwrite` replaces a file of one of `models`, or of their references."""
     originals = [file for x in models for y in (x, x.reference) if y for file in _own_files(y)]
     for file in files:
         if file.exists() and any(map(file.samefile, originals)):

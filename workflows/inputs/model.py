@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from tensortap.ops.formats.floats import FP16
+from tensortap.ops.formats.grids import Grid
 from tensortap.ops.tensors import Array, TensorType
 from tensortap.pipeline.analysis.verdict.cases import Case, Reference
 from tensortap.pipeline.analysis.verdict.judge import Judge
@@ -124,7 +125,7 @@ class Model:
         return model
 
     def refuse_quantized(self) -> None:
-        if self.declared_precision == INT8:
+        if self.declared_precision == INT8 or self.graph.grids:
             raise UserError(
                 f"{self.name} is already quantized. Give its float original or, to judge this "
                 "one, run: tensortap diagnose QUANTIZED --reference ORIGINAL"
@@ -233,7 +234,20 @@ class Model:
         arithmetic = (
             self._target.arithmetic if has_fp16 and emulation.arithmetic == "target" else None
         )
-        return Numerics.named(precision, emulation.overflow, keep).computing(arithmetic)
+        numerics = Numerics.named(precision, emulation.overflow, keep).computing(arithmetic)
+        return numerics.with_grids(self._own_grids()) if self.graph.grids else numerics
+
+    def _own_grids(self) -> dict[str, dict[str, Grid]]:
+        grids, layers = self.graph.grids, self.graph.layers
+        if lost := grids.keys() & {x for y in self.loaded.layers for x in y.outputs} - {
+            x for y in layers for x in y.outputs
+        }:
+            raise UserError(
+                f"{self.target} fuses the quantized tensor {min(lost)!r} away. Use host."
+            )
+        return {
+            x.name: own for x in layers if (own := {n: grids[n] for n in x.outputs if n in grids})
+        }
 
     def _prepare(self, loaded: Graph) -> None:
         self.loaded, self.graph = loaded, self._target.rewritten(loaded)

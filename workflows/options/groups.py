@@ -170,6 +170,12 @@ class Deployment(Plugins):
         "LAYER",
         repeatable=True,
     )
+    until: tuple[str, ...] = _emulation(
+        (), checks.names, "Run only what this tensor needs.", "TENSOR", repeatable=True
+    )
+    skip_unsupported: bool = _emulation(
+        False, checks.switch, "Run all that does not depend on an unknown operator."
+    )
 
 
 class Emulation(Deployment):
@@ -190,12 +196,6 @@ class Emulation(Deployment):
         checks.one_of("target", "fp32"),
         "Sum as the target's kernels do, or round only what is stored.",
         "target|fp32",
-    )
-    until: tuple[str, ...] = _emulation(
-        (), checks.names, "Run only what this tensor needs.", "TENSOR", repeatable=True
-    )
-    skip_unsupported: bool = _emulation(
-        False, checks.switch, "Run all that does not depend on an unknown operator."
     )
     mem_reuse: bool = _emulation(
         True,

@@ -10,6 +10,7 @@ import numpy as np
 from tensortap.ops.formats.floats import BF16, FP16, FloatFormat
 from tensortap.ops.tensors import is_float
 from tensortap.pipeline.analysis.profile.summary import Row, Summary
+from tensortap.pipeline.numerics.policy import INT8
 from tensortap.pipeline.targets.table import find_target
 from tensortap.workflows.options.groups import Emulation
 from tensortap.workflows.text import counted, pasteable, short_name, size
@@ -28,7 +29,7 @@ def setup_line(summary: Summary) -> str:
     parts = [summary.model, f"target {summary.target}", summary.precision]
     if summary.calibration:
         parts.append(f"calibrated on {summary.calibration}")
-    elif summary.precision != "fp32":
+    elif summary.precision not in ("fp32", INT8):
         parts.append(f"overflow {summary.overflow}")
     if summary.arithmetic != "fp32":
         parts.append("the target's arithmetic")
@@ -103,7 +104,9 @@ def diagnose_command(summary: Summary) -> str | None:
     has_choice = summary.precision == FP16.name and find_target(summary.target).arithmetic
     emulation = Emulation(
         target=summary.target,
-        precision=summary.precision,
+        precision=None
+        if summary.precision == INT8 and not summary.calibration
+        else summary.precision,
         overflow=summary.overflow,
         calibration=summary.calibration,
         scheme=summary.scheme,

@@ -124,7 +124,11 @@ def _quantized(
         held_out=[str(samples.name_of(number)) for number in trials.held_out],
         degraded_samples=outcome.judgement.degraded_samples,
         failed=outcome.failed,
-        warnings=[*samples.warnings(outcome), *_warnings(trials, share, min_share, target)],
+        warnings=[
+            *original.cut_warnings(),
+            *samples.warnings(outcome),
+            *_warnings(trials, share, min_share, target),
+        ],
     )
 
 

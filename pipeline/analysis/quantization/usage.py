@@ -51,7 +51,8 @@ def grid_uses(numerics: Numerics, case: Case, executor: Executor) -> dict[str, G
     """Of each input and result that is rounded to a grid, by its writer or by any reader."""
     graph = case.plan.graph
     accesses = (pair for layer in numerics.layers.values() for pair in layer.tensors)
-    grids = {n: x for n, x in accesses if isinstance(x, Grid) and n not in graph.weights}
+    whole = ((n, x) for n, x in accesses if isinstance(x, Grid) and not x.scale.ndim)
+    grids = {name: grid for name, grid in whole if name not in graph.weights}
     taps = {name: functools.partial(_use, grid) for name, grid in grids.items()}
     run = execute(case.plan, case.feeds, [rounded_when_read(graph, numerics)], taps, executor)
     fed = {name: GridUse.of(x, grids[name]) for name, x in case.feeds.items() if name in grids}

@@ -24,6 +24,10 @@ class Detections(NamedTuple):
 
 def matched(reference: Array, other: Array, threshold: float) -> tuple[int, int]:
     """How many detections the two sides share, and how many either has."""
+    # Paddle's first multiclass_nms gives [[-1]] where it finds nothing.
+    reference, other = (
+        np.empty((0, 6)) if x.shape == (1, 1) and x < 0 else x for x in (reference, other)
+    )
     read, shared, total = _reader(reference, other), 0, 0
     for images in zip(_images(reference), _images(other), strict=True):
         ours, theirs = (_over(read(image), _SLACK * threshold) for image in images)

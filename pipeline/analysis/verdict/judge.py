@@ -9,11 +9,13 @@ import numpy as np
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.verdict.metrics import (
+    BOXES,
     COSINE,
     EXACT,
     METRICS,
     SNR,
     Criterion,
+    Metric,
     are_probabilities,
     for_labels,
     parse_criterion,
@@ -32,6 +34,15 @@ from tensortap.pipeline.errors import UserError, did_you_mean, dims, listing
 from tensortap.pipeline.stats.deviation import INCOMPARABLE, Deviation
 
 _UNLIKELY = 0.01  # a probability that no threshold in use would pass
+
+
+def _count_ratio(reference: Array, other: Array, _: float) -> tuple[float, float]:
+    """A list of places has a row for each detection, and a list of counts their sum."""
+    fewer, more = sorted(len(x) if x.ndim > 1 else int(x.sum()) for x in (reference, other))
+    return (fewer, more) if more else (1, 1)
+
+
+_AS_MANY = Metric("count", 0.8, _count_ratio, any_shape=True)
 
 
 class BadMetric(UserError):
@@ -85,8 +96,10 @@ class Judge:
         self, name: str, reference: Array, other: Array | None, origin: Origin
     ) -> OutputRecord:
         kinds = {source.kind for source in origin.sources}
-        is_index = kinds == {"indices"} or (origin is UNKNOWN and is_index_type(reference.dtype))
-        criteria = self._criteria(name, is_index)
+        is_index = kinds <= {"indices", "counts"} or (
+            origin is UNKNOWN and is_index_type(reference.dtype)
+        )
+        criteria = self._criteria(name, is_index, kinds)
         if other is None or other.shape != reference.shape:
             words = "cannot be computed" if other is None else _other_shape(reference, other)
             if other is not None and np.isfinite(reference).all() and not np.isfinite(other).all():
@@ -109,10 +122,18 @@ class Judge:
             agreement,
         )
 
-    def _criteria(self, name: str, is_index: bool) -> list[Criterion]:
-        """Label 100 for label 101 would be 40 dB, so indices are judged by the share unchanged."""
-        if chosen := [criterion for criterion in self.criteria if criterion.output in (None, name)]:
+    def _criteria(self, name: str, is_index: bool, kinds: set[Kind]) -> list[Criterion]:
+        """Label 100 for label 101 would be 40 dB, so indices are judged by the share unchanged.
+
+        The counts and places of detections follow from those, and are judged only by their name.
+        """
+        for_all = (None,) if kinds != {"counts"} else ()
+        if chosen := [x for x in self.criteria if x.output in (*for_all, name)]:
             return [x._replace(metric=for_labels(x.metric)) for x in chosen] if is_index else chosen
+        if kinds == {"detections"}:
+            return [Criterion(name, METRICS[BOXES], None)]
+        if kinds == {"counts"}:
+            return [Criterion(name, _AS_MANY, None)]
         share = 1 - 10 ** (-max(self.min_snr, 0) / 10)
         return [
             Criterion(name, METRICS[EXACT], share)

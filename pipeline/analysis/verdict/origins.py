@@ -12,7 +12,7 @@ from tensortap.pipeline.dispatch.binding import as_outputs
 from tensortap.pipeline.ir.graph import Node
 from tensortap.pipeline.planner.plan import Plan
 
-Kind = Literal["values", "probabilities", "logits", "indices"]
+Kind = Literal["values", "probabilities", "logits", "indices", "detections", "counts"]
 
 _CONVERSIONS = {"Cast", "CastLike", "Convert", "DequantizeLinear", "Identity", "QuantizeLinear"}
 _MOVES = {"Concat", "Flatten", "Gather", "Reshape", "Slice", "Split", "Squeeze", "Transpose"}
@@ -95,6 +95,8 @@ def _carried(plan: Plan, node: Node) -> Iterator[str]:
 def _kind(plan: Plan, name: str, writer: tuple[int, Node] | None, output: str) -> Kind:
     """Labels may be cast to floats on their way to the output, or computed as floats."""
     op = writer[1].op if writer else ""
+    if writer and op == "Detections":
+        return "detections" if name == writer[1].outputs[0] else "counts"
     is_index = any(is_index_type(plan.facts.dtypes[x]) for x in (name, output))
     is_index &= not op.endswith("Integer")  # which gives sums of products
     return "indices" if is_index else _KINDS.get(op, "values")

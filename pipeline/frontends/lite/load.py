@@ -40,7 +40,7 @@ def _graph(stored: Program, weights: Mapping[str, Source]) -> Graph:
     inferred = InferredVariables(inputs, weights)
     parts = tuple(op for group in groups for op in group)
     program = replace(program, ops=parts, variables=inferred.variables)
-    check_ops(program)
+    check_ops(program, ())
     translator = Translator(program, weights)
     translated = _translated(parts, translator, inferred)
     layers = [

@@ -13,13 +13,10 @@ from onnx import external_data_helper
 
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.onnx.weights import sparse_source
-from tensortap.pipeline.ir.flow import BODY_NAMES, ENTER, FLOW, Body
+from tensortap.pipeline.ir.flow import BODY_NAMES, ENTER, FLOW, LOOP_COUNTERS, MAX_NESTING, Body
 from tensortap.pipeline.ir.graph import Layer, Node, layer_names
 from tensortap.pipeline.ir.onnx_nodes import attribute_value
 from tensortap.pipeline.ir.sources import MemorySource, Source, read_whole
-
-MAX_NESTING = 16
-_LOOP_COUNTERS = (np.dtype(np.int64), np.dtype(np.bool))
 
 ToSource = Callable[[onnx.TensorProto], Source]
 Names = ChainMap[str, str]
@@ -99,7 +96,7 @@ class LayerReader:
             if graph.input:
                 looping = node.op == "Loop"
                 entered = tuple(names[info.name] for info in graph.input)
-                leading = {"leading": _LOOP_COUNTERS if looping else ()}
+                leading = {"leading": LOOP_COUNTERS if looping else ()}
                 entry = Node(ENTER, node.inputs[2 * looping :], entered, 1, leading, FLOW)
                 self._add(f"{label}/inputs", f"{node.op}Inputs", entry)
             self._read_graph(graph, names, depth + 1)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tensortap.ops.formats.grids import Grid
 from tensortap.ops.tensors import Array, DType, TensorType, integers
 from tensortap.pipeline.frontends.nodes import NodeBuilder
 from tensortap.pipeline.frontends.nodes import Operand as Operand
@@ -56,6 +57,7 @@ class Builder(NodeBuilder):
         self.kind = op.kind
         self.main_slot = next((slot for slot in _MAIN_SLOTS if slot in op.outputs), "Out")
         self.output_lod: tuple[str, ...] = ()
+        self.output_grid: Grid | None = None  # of the first result
         self._op, self._scope = op, scope
 
     def inputs(self, slot: str = "X") -> list[str]:
@@ -116,6 +118,11 @@ class Builder(NodeBuilder):
         if (value := self._op.attributes.get(name, default)) is None:
             raise ValueError(f"it lacks the attribute {name}")
         return value
+
+    def stored_value(self, slot: str) -> Array:
+        if not self.is_weight(self.input(slot)):
+            raise ValueError(f"its {slot} is computed while the model runs")
+        return read_whole(self._scope.weights[self.input(slot)])
 
     def number(self, name: str, *slots: str, default: float | None = None) -> float:
         return float(np.asarray(self.value(name, *slots, default=default)).item())

@@ -4,11 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.frontends.paddle.blocks import translate
 from tensortap.pipeline.frontends.paddle.files import find_weights, weights_names
 from tensortap.pipeline.frontends.paddle.pir import read_pir
 from tensortap.pipeline.frontends.paddle.program import Program
 from tensortap.pipeline.frontends.paddle.program_desc import read_program_desc
-from tensortap.pipeline.frontends.paddle.translate import check_ops, translate
 from tensortap.pipeline.frontends.paddle.weights import read_combined, read_separate
 from tensortap.pipeline.ir.graph import Graph, PaddleOrigin
 from tensortap.pipeline.ir.sources import Source
@@ -32,7 +32,6 @@ def _read_program(path: Path) -> Program:
     read = read_pir if path.suffix.lower() == ".json" else read_program_desc
     try:
         program = read(path.read_bytes())
-        check_ops(program)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     if not program.outputs:

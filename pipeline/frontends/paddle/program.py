@@ -1,6 +1,6 @@
 """A Paddle program, in the one form that both of its file formats are read into."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -56,7 +56,8 @@ class Op:
     """`type` is the model's own word for the op, and `kind` names its translation.
 
     Slots and attributes have ProgramDesc's names. An attribute whose value is a tensor is an
-    input slot of the attribute's name. Outputs are in the order of their rows.
+    input slot of the attribute's name. Outputs are in the order of their rows. A control op has the
+    ops of its `block`.
     """
 
     type: str
@@ -64,6 +65,13 @@ class Op:
     inputs: Slots
     outputs: Slots
     attributes: Mapping[str, Any]
+    block: tuple["Op", ...] | None = None
+
+    def nested(self) -> Iterator["Op"]:
+        """Those of its block, at any depth, and then itself."""
+        for inner in self.block or ():
+            yield from inner.nested()
+        yield self
 
 
 @dataclass(frozen=True, slots=True)

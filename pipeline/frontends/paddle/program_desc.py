@@ -1,6 +1,7 @@
 """Reads a ProgramDesc: the `.pdmodel` or `__model__` of Paddle 1 and 2."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
@@ -8,16 +9,18 @@ from google.protobuf.message import DecodeError, Message
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.paddle.program import Op, Program, Slots, Variable, dtype_of
 from tensortap.pipeline.frontends.paddle.schema import VALUE_FIELDS, ProgramMessage
+from tensortap.pipeline.ir.flow import MAX_NESTING
 
 _DENSE_TENSOR = 7
 
 
 def read_program_desc(content: bytes) -> Program:
     try:
-        block = ProgramMessage.FromString(content).blocks[0]
-        tensors = {_text(v.name): v for v in block.variables if v.type.kind == _DENSE_TENSOR}
+        blocks = ProgramMessage.FromString(content).blocks
+        variables = (variable for block in reversed(blocks) for variable in block.variables)
+        tensors = {_text(v.name): v for v in variables if v.type.kind == _DENSE_TENSOR}
         return Program.between_feeds_and_fetches(
-            [_op(message) for message in block.ops],
+            _ops(dict(enumerate(blocks)), 0, 0),
             variables={name: _variable(tensor.type.dense) for name, tensor in tensors.items()},
             weights=[name for name, tensor in tensors.items() if tensor.persistable],
         )
@@ -34,6 +37,18 @@ def _text(raw: bytes) -> str:
 
 def _variable(dense: Any) -> Variable:
     return Variable(dtype_of(dense.tensor.dtype), tuple(dense.tensor.dims), dense.lod_level)
+
+
+def _ops(unread: dict[int, Any], number: int, depth: int) -> tuple[Op, ...]:
+    """Each block belongs to one op."""
+    if depth > MAX_NESTING:
+        raise UserError(f"Control flow is nested past the limit of {MAX_NESTING} levels.")
+    return tuple(
+        replace(op, block=_ops(unread, op.attributes["sub_block"], depth + 1))
+        if "sub_block" in op.attributes
+        else op
+        for op in map(_op, unread.pop(number).ops)
+    )
 
 
 def _op(message: Any) -> Op:

@@ -3,13 +3,14 @@
 import importlib
 import pkgutil
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from contextlib import AbstractContextManager
 
 import numpy as np
 import onnx
 from onnx import helper
 
+from tensortap.ops.formats.grids import Grid
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.frontends.nodes import refusing_layer
 from tensortap.pipeline.frontends.paddle import translations
@@ -22,29 +23,25 @@ from tensortap.pipeline.ir.sources import MemorySource, Source
 for _family in pkgutil.iter_modules(translations.__path__, f"{translations.__name__}."):
     importlib.import_module(_family.name)
 
+CONTROL_OPS = ("conditional_block", "while")
 
-def check_ops(program: Program) -> None:
+
+def check_ops(program: Program, also: Container[str] = CONTROL_OPS) -> None:
     """Name all the ops that have no translation."""
     unknown: dict[str, str] = {}
-    for op in program.ops:
-        if op.kind not in TRANSLATIONS:
-            unknown.setdefault(op.type, _label(op))
+    for op in (inner for outer in program.ops for inner in outer.nested()):
+        if op.kind not in TRANSLATIONS and op.kind not in also:
+            unknown.setdefault(op.type, label_of(op))
     if unknown:
         lines = (f"  {kind!r}, first in layer {layer!r}" for kind, layer in unknown.items())
         raise UserError(
             "\n".join(["The model has operators that tensortap does not know:", *lines])
-            + "\nExport it without them (they are often post-processing), or convert it with "
-            "paddle2onnx."
+            + "\nExport it without them, or convert it with paddle2onnx."
         )
 
 
-def translate(program: Program, weights: Mapping[str, Source]) -> Graph:
-    translator = Translator(program, weights)
-    return translator.graph([translator.layer(n, op) for n, op in enumerate(program.ops)])
-
-
 def refusing(op: Op, *also: type[Exception]) -> AbstractContextManager[None]:
-    return refusing_layer(_label(op), op.type, *also)
+    return refusing_layer(label_of(op), op.type, *also)
 
 
 def _header(program: Program, tensors: Mapping[str, str]) -> Header:
@@ -69,7 +66,7 @@ def _input(name: str, declared: Variable | None) -> Input:
     return Input(name, declared.dtype, tuple(None if n < 0 else n for n in declared.dims))
 
 
-def _label(op: Op) -> str:
+def label_of(op: Op) -> str:
     """The layer's name, as near as it can be told without translating the op."""
     slots = (op.outputs.get(slot, ()) for slot in ("Out", "Output", "Y", *op.outputs))
     return next((name for names in slots for name in names), op.type)
@@ -92,7 +89,9 @@ class Translator:
             levels = range(max(program.variables[name].lod_levels, 1))
             self.scope.lods[name] = tuple(offsets_name(name, level) for level in levels)
         self._given = {*program.inputs, *weights}
-        self._writes = Counter(n for op in program.ops for s in op.outputs.values() for n in s)
+        ops = (inner for outer in program.ops for inner in outer.nested())
+        self._writes = Counter(n for op in ops for s in op.outputs.values() for n in s)
+        self._grids = dict[str, Grid]()
         self._written = Counter[str]()
 
     def layer(self, number: int, op: Op) -> Layer:
@@ -104,11 +103,11 @@ class Translator:
         for variable in dict.fromkeys(name for slot in op.outputs.values() for name in slot):
             if variable in self._given and variable not in results:
                 continue  # such as batch_norm's MeanOut, which names a weight
-            outputs.append(name := self._next_name(variable))
+            outputs.append(name := self.next_name(variable))
             if (tensor := results.get(variable)) is None:
                 continue
             self.scope.tensors[variable] = name
-            if tensor in self.scope.values:
+            if tensor in self.scope.values and not builder.output_grid:
                 self.scope.values[name] = self.scope.values[tensor]
             if builder.output_lod:
                 self.scope.lods[name] = builder.output_lod
@@ -116,6 +115,8 @@ class Translator:
                 tensor = builder.emit("Identity", tensor)
             renamed[tensor] = name
         layer = Layer(next(iter(renamed.values())), op.type, tuple(builder.nodes), tuple(outputs))
+        if builder.output_grid:
+            self._grids[self.scope.tensors[next(iter(results))]] = builder.output_grid
         return layer.renamed(renamed)
 
     def lod_levels(self, tensor: str) -> int:
@@ -135,10 +136,11 @@ class Translator:
             layers=tuple(layers),
             weights=scope.weights,
             lods=lods,
+            grids=self._grids,
             header=_header(program, scope.tensors)._replace(views=scope.views),
         ).pruned()
 
-    def _next_name(self, variable: str) -> str:
+    def next_name(self, variable: str) -> str:
         """A variable may be written often, a tensor only once. The last write keeps the name."""
         self._written[variable] += 1
         is_last = self._written[variable] == self._writes[variable]

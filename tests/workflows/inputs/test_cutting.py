@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.language import norm_stack
 from tests.support.models import build, node, normal, saved
+from tests.support.oracles import runtime_tensors
 
 X = normal(2, 4)
 
@@ -37,7 +38,8 @@ def test_all_that_needs_no_unknown_operator_is_run_and_judged(cli, model):
     found = cli("diagnose", model, "--skip-unsupported", "--json").json
     assert {output["name"] for output in found["outputs"]} == {"before", "beside", "z"}
     assert any("Only a part" in warning for warning in found["warnings"])
-    cli("diagnose", model, "--skip-unsupported", "--fix", "f.onnx").assert_refused("only the part")
+    assert "Only a part" in cli("diagnose", model, "--until", "z", "--fix", "f.onnx").err
+    assert runtime_tensors(onnx.load("f.onnx"), {"x": X})["z"] == pytest.approx(abs(X), 1e-3)
 
 
 def test_until_cuts_by_a_tensor_or_a_layer(cli, model):

@@ -8,23 +8,76 @@ _BEFORE_THE_START = np.iinfo(np.int64).min
 _PAST_THE_END = np.iinfo(np.int64).max
 
 
-@translates("slice", "strided_slice")
-def _slice(op: Builder) -> str:
+def _sliced(op: Builder, x: str, steps_name: str) -> str:
     def bound(name: str) -> Operand:
         return op.index_list(name, f"{name.title()}Tensor", f"{name.title()}TensorList")
 
-    axes, dropped = op.integers("axes"), op.integers("decrease_axis", default=())
-    ends, steps = bound("ends"), "" if op.kind == "slice" else bound("strides")
+    ends, steps = bound("ends"), steps_name and bound(steps_name)
     if steps and (isinstance(steps, str) or min(steps) < 0):
         # Going backwards, an end of -1 lies before the first value.
         is_open = op.emit("And", op.emit("Less", steps, [0]), op.emit("Equal", ends, [-1]))
         ends = op.emit("Where", is_open, [_BEFORE_THE_START], ends)
-    if 0 not in axes:
+    return op.emit("Slice", x, bound("starts"), ends, op.integers("axes"), steps)
+
+
+@translates("slice", "strided_slice")
+def _slice(op: Builder) -> str:
+    if 0 not in op.integers("axes"):
         op.keep_lod("Input")
-    out = op.emit("Slice", op.input("Input"), bound("starts"), ends, axes, steps)
-    if dropped:
+    out = _sliced(op, op.input("Input"), "" if op.kind == "slice" else "strides")
+    if dropped := op.integers("decrease_axis", default=()):
         out = op.as_declared(op.emit("Squeeze", out, dropped), op.rank("Input") - len(dropped))
     return out
+
+
+@translates("set_value")
+def _set_value(op: Builder) -> str:
+    """The same slice of the values' numbers says where the new ones go."""
+    x, zero, one = op.input("Input"), op.constant(0, np.int64), op.constant(1, np.int64)
+    shape = op.emit("Shape", x)
+    places = op.emit("Reshape", op.emit("Range", zero, op.emit("Size", x), one), shape, allowzero=1)
+    places = _sliced(op, places, "steps") if op.has("axes") else places
+    dropped, added = (op.integers(f"{kind}_axes", default=()) for kind in ("decrease", "none"))
+    added = [axis + at - sum(x < axis for x in dropped) for at, axis in enumerate(added)]
+    for primitive, axes in (("Squeeze", dropped), ("Unsqueeze", added)):
+        places = op.emit(primitive, places, axes) if axes else places
+    if not (values := op.optional("ValueTensor")):
+        names = (
+            "values",
+            *(f"{kind}_values" for kind in ("fp32", "fp64", "int32", "int64", "bool")),
+        )
+        listed = op.value(next(filter(op.has, names), "values"))
+        values = op.constant(
+            np.reshape(listed, op.integers("shape", default=())), op.dtype("Input")
+        )
+    flat = (
+        op.emit("Reshape", y, [-1])
+        for y in (x, places, op.emit("Expand", values, op.emit("Shape", places)))
+    )
+    return op.emit("Reshape", op.emit("ScatterElements", *flat), shape, allowzero=1)
+
+
+@translates("select_input")
+def _select_input(op: Builder) -> str:
+    """The inputs may differ in shape and in rank, so each is chosen from all of them end to end."""
+    number = op.emit("Reshape", op.cast(op.input("Mask"), np.int64), [1])
+
+    def chosen(vectors: list[str]) -> str:
+        sizes = op.join([0], *(op.emit("Shape", vector) for vector in vectors))
+        ends = op.emit("CumSum", sizes, op.constant(0, np.int64))
+        span = (op.emit("Gather", ends, at) for at in (number, op.emit("Add", number, [1])))
+        return op.emit("Slice", op.emit("Concat", *vectors, axis=0), *span)
+
+    values = chosen([op.emit("Reshape", x, [-1]) for x in op.inputs()])
+    return op.emit(
+        "Reshape", values, chosen([op.emit("Shape", x) for x in op.inputs()]), allowzero=1
+    )
+
+
+@translates("print")
+def _print(op: Builder) -> str:
+    op.keep_lod("In")
+    return op.input("In")
 
 
 @translates("flip", "reverse")

@@ -8,6 +8,8 @@ from tensortap import Profiler, UserError
 from tensortap.ops.kernels import sequence
 from tensortap.pipeline.export.writer import write_onnx
 from tensortap.pipeline.numerics.policy import Numerics
+from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.options.groups import Emulation
 from tests.support.models import every_tensor, normal
 from tests.support.oracles import assert_same, session
 from tests.support.paddle import op, plan_of, recorded_cases, write_model
@@ -19,7 +21,8 @@ CASES = [(major, case) for major in (2, 3) for case in recorded_cases(major)]
 def test_matches_paddle(recorded, major, case):
     data = dict(np.load(recorded[major] / case / "data.npz"))
     plan, feeds = plan_of(recorded[major] / case, data, blocks=2)
-    tensors = every_tensor(plan, feeds)
+    numerics = Model(recorded[major] / case, "host").numerics(Emulation())
+    tensors = every_tensor(plan, feeds, numerics)
     assert f"out{len(plan.graph.outputs)}" not in data
     for number, name in enumerate(plan.graph.outputs):
         assert_same(tensors[name], data[f"out{number}"], name)
@@ -115,8 +118,8 @@ def test_a_half_precision_model(tmp_path):
 def test_written_as_onnx_it_matches_paddle_in_onnx_runtime(recorded, major, case, tmp_path):
     data = dict(np.load(recorded[major] / case / "data.npz"))
     plan, feeds = plan_of(recorded[major] / case, data)
-    if any(node.domain == sequence.DOMAIN for _, node in plan.graph.nodes()):
-        with pytest.raises(UserError, match="no sequence ops"):
+    if plan.graph.grids or any(node.domain == sequence.DOMAIN for _, node in plan.graph.nodes()):
+        with pytest.raises(UserError, match=r"no sequence ops|already quantized"):
             write_onnx(plan.graph, Numerics(), tmp_path / "model.onnx")
         return
     for precision in ("fp16", "fp32"):

@@ -6,13 +6,13 @@ ROWS = [[0, 2, 2, 5]]
 NESTED = [[0, 1, 3], [0, 2, 2, 5]]
 
 
-def op(kind, inputs, outputs="Out", dtype="float32", **attributes):
-    """Append an op, and return its first output."""
+def op(kind, inputs, outputs="Out", dtype="float32", every=False, **attributes):
+    """Append an op, and return its first output or `every` one."""
     helper = paddle.base.layer_helper.LayerHelper(kind)
     made = {slot: helper.create_variable_for_type_inference(dtype) for slot in outputs.split()}
     inputs = inputs if isinstance(inputs, dict) else {"X": inputs}
     helper.append_op(type=kind, inputs=inputs, outputs=made, attrs=attributes)
-    return next(iter(made.values()))
+    return list(made.values()) if every else next(iter(made.values()))
 
 
 def pair(kind, x, y, outputs="Out", **attributes):
@@ -108,3 +108,134 @@ for method in ("nearest", "bilinear"):
         CASES[f"v1_{method}_{label}"] = lambda x, method=method, attributes=attributes: op(
             f"{method}_interp", x(1, 2, 3, 5), interp_method=method, **attributes
         )
+
+
+def gru(x, initial=False, **attributes):
+    inputs = {"Input": x(6, 9, lod=[[0, 2, 6]]), "Weight": x.weight(3, 9), "Bias": x.weight(1, 9)}
+    inputs |= {"H0": x(2, 3)} if initial else {}
+    return op("gru", inputs, "Hidden BatchGate BatchResetHiddenPrev BatchHidden", **attributes)
+
+
+def lstm(x, peepholes, **attributes):
+    inputs = {"Input": x(6, 8, lod=[[0, 2, 6]]), "Weight": x.weight(2, 8)}
+    inputs |= (
+        {"Bias": x.weight(1, 14)}
+        if peepholes
+        else {"Bias": x.weight(1, 8), "H0": x(2, 2), "C0": x(2, 2)}
+    )
+    slots = "Hidden Cell BatchGate BatchCellPreAct"
+    return op("lstm", inputs, slots, every=True, use_peepholes=peepholes, **attributes)[:2]
+
+
+def crf(x, padded, labelled):
+    shape, lod = ((3, 4), ()) if padded else ((5,), ROWS)
+    inputs = {"Emission": x(*shape, 3, lod=lod), "Transition": x.weight(5, 3, low=-3, high=3)}
+    inputs |= {"Length": x.of([2, 3, 1])} if padded else {}
+    inputs |= {"Label": x.ints(*shape, *[1] * (not padded), lod=lod)} if labelled else {}
+    return op("crf_decoding", inputs, "ViterbiPath", "int64")
+
+
+def branches(x, sign):
+    value = x.of([[sign, 2.0, sign]], dtype="float32")
+    return paddle.static.nn.cond(
+        value[0, 0] > 0, lambda: paddle.tanh(value), lambda: paddle.concat([value, value * 3])
+    )
+
+
+def loop(x, trips):
+    value, weight, limit = x(2, 3), x.weight(3, 3), x.of([trips], fixed=True)
+
+    def step(count, state):
+        grown = paddle.tanh(state @ weight) + value
+        return count + 1, paddle.static.nn.cond(count % 2 == 0, lambda: grown, lambda: -grown)
+
+    start = [paddle.full([1], 0, "int64"), value * 2]
+    return paddle.static.nn.while_loop(lambda count, _: count < limit, step, start)
+
+
+def peak(x, *shape):
+    return x.weight(*shape or (1,), low=1.5, high=2.5)
+
+
+def linear_pair(x, weights=False, **attributes):
+    source, scale = (x.weight(4, 3), peak(x, 3)) if weights else (x(4, 3), peak(x))
+    inputs = {"Scale": scale, "ZeroPoint": x.weight(*scale.shape, low=0, high=0)}
+    attributes |= {"quant_axis": 1 if weights else -1, "bit_length": 8, "is_test": True}
+    codes = op("quantize_linear", {"X": source, **inputs}, "Y", **attributes)
+    values = op("dequantize_linear", {"X": codes, **inputs}, "Y", **attributes)
+    return [x(2, 4) @ values] if weights else [codes, values]
+
+
+def frozen(x, kind):
+    scale, attributes = peak(x), {"bit_length": 8, "is_test": True}
+    codes = op(
+        f"fake_quantize_{kind}", {"X": x(2, 4), "InScale": scale}, "Out OutScale", **attributes
+    )
+    product = codes @ x.weight(4, 3, low=-127, high=127)
+    by_channel = {"X": product, "Scales": [peak(x, 3), scale]}
+    return [
+        op("fake_dequantize_max_abs", {"X": product, "Scale": scale}, max_range=127.0**2),
+        op(
+            "fake_channel_wise_dequantize_max_abs",
+            by_channel,
+            quant_bits=[8, 8],
+            quant_axis=1,
+            x_num_col_dims=1,
+        ),
+    ]
+
+
+def trained(x, kind, **attributes):
+    rounding = "fake_quantize_dequantize_moving_average_abs_max"
+    inputs = op(
+        rounding, {"X": x(2, 4), "InScale": peak(x)}, "Out OutScale", bit_length=8, is_test=True
+    )
+    product = inputs @ op(kind, x.weight(4, 3), "Out OutScale", bit_length=8, **attributes)
+    return op("moving_average_abs_max_scale", product, "Out OutScale", is_test=True)
+
+
+CASES |= {
+    "sequence_gru": gru,
+    "sequence_gru_origin": lambda x: gru(
+        x, True, origin_mode=True, is_reverse=True, activation="relu"
+    ),
+    "sequence_lstm": lambda x: lstm(x, True),
+    "sequence_lstm_reverse": lambda x: lstm(x, False, is_reverse=True, candidate_activation="relu"),
+    "sequence_conv": lambda x: op(
+        "sequence_conv",
+        {"X": x(5, 2, lod=ROWS), "Filter": x.weight(6, 3)},
+        contextLength=3,
+        contextStart=-1,
+    ),
+    "sequence_reverse": lambda x: op("sequence_reverse", x(5, 2, lod=ROWS), "Y"),
+    "sequence_pad": lambda x: op(
+        "sequence_pad",
+        {"X": x(5, 2, lod=ROWS), "PadValue": x.weight(1)},
+        "Out Length",
+        every=True,
+        padded_length=-1,
+    ),
+    "sequence_pad_fixed": lambda x: op(
+        "sequence_pad",
+        {"X": x(5, 2, lod=ROWS), "PadValue": x.weight(2)},
+        "Out Length",
+        padded_length=4,
+    ),
+    "sequence_unpad": lambda x: op("sequence_unpad", {"X": x(3, 4, 2), "Length": x.of([2, 4, 1])}),
+    "cond_true": lambda x: branches(x, 1),
+    "cond_false": lambda x: branches(x, -1),
+    "while": lambda x: loop(x, 3),
+    "while_never": lambda x: loop(x, 0),
+    "slim_linear": linear_pair,
+    "slim_linear_narrow": lambda x: linear_pair(x, round_type=1),
+    "slim_linear_weights": lambda x: linear_pair(x, weights=True),
+    "slim_frozen": lambda x: frozen(x, "moving_average_abs_max"),
+    "slim_frozen_range": lambda x: frozen(x, "range_abs_max"),
+    "slim_trained": lambda x: trained(x, "fake_quantize_dequantize_abs_max"),
+    "slim_trained_channels": lambda x: trained(
+        x, "fake_channel_wise_quantize_dequantize_abs_max", quant_axis=1
+    ),
+}
+for padded in (False, True):
+    for labelled in (False, True):
+        CASES[f"sequence_crf_{padded:d}{labelled:d}"] = lambda x, a=padded, b=labelled: crf(x, a, b)

@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import api_cases
+import detection_cases
 import numpy as np
 import op_cases
 import paddle
@@ -22,7 +23,7 @@ MAJOR = int(paddle.__version__[0])
 def drop_call_stacks(path):
     """Paddle 2 saves with each op the Python frames that made it, paths and all."""
     program = paddle.static.deserialize_program(path.read_bytes())
-    for op in program.global_block().ops:
+    for op in (op for block in program.blocks for op in block.ops):
         op._remove_attr("op_callstack")
     path.write_bytes(program.desc.serialize_to_string())
 
@@ -35,8 +36,11 @@ def record(build, folder):
         outputs = list(outputs) if isinstance(outputs, list | tuple) else [outputs]
         executor = paddle.static.Executor(paddle.CPUPlace())
         executor.run(startup)
+        # Paddle 2 would drop outputs that its own gru then misses.
+        has_gru = MAJOR == 2 and any(op.type == "gru" for op in main.global_block().ops)
+        options = {"clip_extra": False} if has_gru else {}
         paddle.static.save_inference_model(
-            str(folder / "model"), feeds.variables, outputs, executor, program=main
+            str(folder / "model"), feeds.variables, outputs, executor, program=main, **options
         )
     if MAJOR == 2:
         drop_call_stacks(folder / "model.pdmodel")
@@ -68,7 +72,7 @@ def record_layer(build, folder):
 
 def main():
     paddle.enable_static()
-    cases = api_cases.CASES | (op_cases.CASES if MAJOR == 2 else {})
+    cases = api_cases.CASES | detection_cases.CASES | (op_cases.CASES if MAJOR == 2 else {})
     with tarfile.open(Path(__file__).with_name(f"paddle{MAJOR}.tar.xz"), "w:xz") as archive:
         for name, build in (cases | api_cases.LAYERS).items():
             with tempfile.TemporaryDirectory() as folder:
