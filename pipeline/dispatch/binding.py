@@ -62,7 +62,8 @@ def bind_graph(graph: Graph, kernels: Kernels | None = None) -> dict[Node, Bindi
             remedy = "convert the model with paddle2onnx"
         raise UserError(
             "\n".join(["The model has operators that tensortap does not know:", *lines])
-            + f"\n--skip-unsupported runs all that does not depend on them. To run them too, {remedy}."
+            + "\n--skip-unsupported runs all that does not depend on them. "
+            f"To run them too, {remedy}."
         )
     return bindings
 

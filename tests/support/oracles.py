@@ -30,6 +30,25 @@ def runtime_tensors(model, feeds):
     return dict(zip(names, runtime.run(None, feeds), strict=True))
 
 
+def layer_by_layer(model, feeds):
+    """The model with each layer fed ONNX Runtime's inputs to it, those feeds, and its results.
+
+    One code that rounds the other way would grow with depth.
+    """
+    expected, feeds = runtime_tensors(model, feeds), dict(feeds)
+    layers = [proto for proto in model.graph.node if proto.op_type != "Constant"]
+    read = {name for proto in layers for name in proto.input if name in expected}
+    for proto in layers:
+        proto.input[:] = [f"given {name}" if name in read else name for name in proto.input]
+    for name in read:
+        feeds[f"given {name}"] = value = expected[name]
+        code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+        model.graph.input.append(
+            onnx.helper.make_tensor_value_info(f"given {name}", code, value.shape)
+        )
+    return model, feeds, expected
+
+
 def snr_db(expected, actual):
     expected, actual = np.asarray(expected, np.float64), np.asarray(actual, np.float64)
     with np.errstate(all="ignore"):

@@ -15,6 +15,7 @@ from tensortap.workflows.formats.raw import RawBytes
 from tensortap.workflows.inputs import sequences
 from tensortap.workflows.inputs.offsets import resolve_offsets
 from tensortap.workflows.options.groups import Filling
+from tensortap.workflows.text import counted
 
 _log = logging.getLogger(__name__)
 _LAYOUT_HINTS = {
@@ -80,9 +81,7 @@ def resolve_feeds(
         if lods[name]:
             arrays |= resolve_offsets(name, len(np.atleast_1d(arrays[name])), lods[name], arrays)
     if empty:
-        _log.info(
-            f"The cache was not given; {listing(empty)} {'is' if len(empty) == 1 else 'are'} empty."
-        )
+        _log.info(f"The cache was not given, and is empty: {counted(len(empty), 'input')}.")
     for wanted, shape in following.items():
         values, how = sequences.derived(wanted, shape, {inputs[n]: x for n, x in arrays.items()})
         arrays[wanted.name] = values

@@ -3,8 +3,9 @@
 import fnmatch
 import glob
 import re
+import string
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from tensortap.pipeline.errors import UserError, did_you_mean
@@ -13,6 +14,7 @@ from tensortap.workflows.formats.decoding import decoding
 
 _OP, _FILE = "op:", "@"
 _MAX_PLAIN, _MIN_MATCHES = 8, 3
+_OPEN_PARTS = ("(?!)", r"(?<=/)[^/]+$", r"(?<=/)[^/]+(?=/[^/]+$)")
 _NUMBER = re.compile(r"\d+")
 
 
@@ -73,17 +75,20 @@ def _lines(file: str) -> list[str]:
     return [line for line in map(str.strip, text.splitlines()) if line]
 
 
-def _globs(names: Mapping[str, None]) -> Iterator[str]:
-    """With the numbers open; with one number open; with its last digit among those that occur."""
+def _globs(names: Iterable[str]) -> Iterator[str]:
+    """With the numbers open; with one open; with its last digit among those that occur.
+
+    Each also with the last part of the path open, or the one before.
+    """
     forms = defaultdict[tuple[str, ...], list[str]](list)
-    for name in map(glob.escape, names):
-        general = _NUMBER.sub("*", name)
-        forms[(re.sub(r"/[^/]+$", "/*", general),)].append("")
-        forms[(general,)].append("")
-        for number in _NUMBER.finditer(name):
-            start, end = number.span()
-            forms[(f"{name[:start]}*{name[end:]}",)].append("")
-            forms[name[: end - 1], name[end:]].append(name[end - 1])
+    for exact in map(glob.escape, names):
+        for name in dict.fromkeys(re.sub(part, "*", exact) for part in _OPEN_PARTS):
+            forms[(_NUMBER.sub("*", name),)].append("")
+            for start, end in (number.span() for number in _NUMBER.finditer(name)):
+                forms[(f"{name[:start]}*{name[end:]}",)].append("")
+                forms[name[: end - 1], name[end:]].append(name[end - 1])
     for parts, digits in sorted(forms.items(), key=lambda form: len(form[0])):
         if len(digits) >= _MIN_MATCHES:
-            yield f"[{''.join(sorted(digits))}]".join(parts)
+            listed = "".join(sorted(set(digits)))
+            is_run = len(listed) > 2 and listed in string.digits
+            yield (f"[{listed[0]}-{listed[-1]}]" if is_run else f"[{listed}]").join(parts)

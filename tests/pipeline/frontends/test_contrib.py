@@ -196,6 +196,8 @@ def test_packed_products(check, bits, inner):
         normal(6),
         **sizes,
     )
+    if bits > 2:
+        check("MatMulNBits", x, packed, scales, accuracy_level=4, **sizes)
     if bits == 4:
         check("MatMulNBits", x, packed, scales.ravel(), codes(12, high=255), **sizes, opset=21)
         check("MatMulNBits", x, packed, scales, normal(6, 3, seed=1), **sizes)

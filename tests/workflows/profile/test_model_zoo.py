@@ -5,11 +5,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from onnx import helper
 
 from tensortap.workflows.operators import list_ops
 from tests.support.models import every_tensor, plan_of
-from tests.support.oracles import runtime_tensors, session, snr_db
+from tests.support.oracles import layer_by_layer, runtime_tensors, session, snr_db
 from tests.support.outside import real_inputs, real_model
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
@@ -51,17 +50,9 @@ def test_voice_detector_with_branches(rate, samples):
 
 
 def test_quantized_minilm_layer_by_layer():
-    """One code that rounds the other way grows with depth, so each layer gets the peer's inputs."""
-    model, feeds = onnx.load(real_model("minilm_quantized")), real_inputs("minilm")
-    expected = runtime_tensors(model, feeds)
-    layers = [node for node in model.graph.node if node.op_type != "Constant"]
-    read = {name for node in layers for name in node.input if name in expected}
-    for node in layers:
-        node.input[:] = [f"given {name}" if name in read else name for name in node.input]
-    for name in read:
-        feeds[f"given {name}"] = value = expected[name]
-        code = helper.np_dtype_to_tensor_dtype(value.dtype)
-        model.graph.input.append(helper.make_tensor_value_info(f"given {name}", code, value.shape))
+    model, feeds, expected = layer_by_layer(
+        onnx.load(real_model("minilm_quantized")), real_inputs("minilm")
+    )
     ours = native_tensors(model, feeds)
     for name, theirs in expected.items():
         assert_agree(ours[name], theirs, name)

@@ -12,7 +12,9 @@ _KINDS = (
     r"kernel_details.*\.csv",
     r"op_summary(?!_no_op_name).*\.csv",
     r"(ascend_\w+_profiler|msprof).*\.db",
+    r"aicore_intermediate_\d+_detail\.csv",
     r"op_statistic.*\.csv",
+    r"aicore_intermediate_\d+_type\.csv",
 )
 _FRAMEWORK_OUTPUT = "ASCEND_PROFILER_OUTPUT"
 _INSIDE_A_RUN = re.compile(rf"{_FRAMEWORK_OUTPUT}|mindstudio_profiler_output|summary|device_\d+")

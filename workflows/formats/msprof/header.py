@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -54,16 +54,25 @@ class Header(NamedTuple):
         return _MICROSECONDS[_bare(self.heading("duration"))[-2:]]
 
 
-def find_header(lines: Iterator[str], path: Path) -> Header:
-    """Leaves `lines` just after the header."""
-    nearest = Header(1, ",", [], {})
+class TableKind(NamedTuple):
+    """`lacking` names a column without which a row is not the header."""
+
+    headings: Mapping[str, str]
+    lacking: Callable[[Header], str | None]
+    title: str
+    advice: str
+
+
+def find_header(lines: Iterator[str], path: Path, kind: TableKind | None = None) -> Header:
+    """Leaves `lines` just after the header. By default it is one of msprof's."""
+    nearest, (headings, lacking, title, advice) = Header(1, ",", [], {}), kind or _MSPROF
     for number, line in enumerate(itertools.islice(lines, _MAX_TITLE_LINES), 1):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            meanings = [_meaning(cell) for cell in cells]
+            meanings = [_meaning(cell, headings) for cell in cells]
             columns = {meaning: at for at, meaning in enumerate(meanings) if meaning}
             header = Header(number, delimiter, cells, columns)
-            if _lacking(header) is None:
+            if lacking(header) is None:
                 if twice := next((m for m in columns if meanings.count(m) > 1), None):
                     raise UserError(
                         f"{path}, row {number}: the column {header.heading(twice)!r} repeats an "
@@ -72,9 +81,7 @@ def find_header(lines: Iterator[str], path: Path) -> Header:
                 return header
             nearest = max(nearest, header, key=lambda candidate: len(candidate.columns))
     raise UserError(
-        f"{path} is not an msprof profile: row {nearest.line} has no column {_lacking(nearest)}.\n"
-        "Give an op_summary, kernel_details or op_statistic table as UTF-8 CSV, the profiler's "
-        "database, or its folder."
+        f"{path} is not {title}: row {nearest.line} has no column {lacking(nearest)}.\n{advice}"
     )
 
 
@@ -86,9 +93,18 @@ def _lacking(header: Header) -> str | None:
     return None if header.columns.keys() & {"name", "op"} else "'Op Name' or 'OP Type'"
 
 
-def _meaning(heading: str) -> str | None:
+_MSPROF = TableKind(
+    _HEADINGS,
+    _lacking,
+    "an msprof profile",
+    "Give an op_summary, kernel_details or op_statistic table as UTF-8 CSV, the profiler's "
+    "database, or its folder. MindSpore's tables must keep their file names.",
+)
+
+
+def _meaning(heading: str, headings: Mapping[str, str]) -> str | None:
     bare = _bare(heading)
-    return next((key for key, names in _HEADINGS.items() if re.fullmatch(names, bare)), None)
+    return next((key for key, names in headings.items() if re.fullmatch(names, bare)), None)
 
 
 def _bare(heading: str) -> str:

@@ -11,6 +11,7 @@ from tensortap.pipeline.errors import UserError, listing
 from tensortap.workflows.formats.msprof.database import is_database, read_database
 from tensortap.workflows.formats.msprof.fields import Entry
 from tensortap.workflows.formats.msprof.folder import find_exports
+from tensortap.workflows.formats.msprof.mindspore import is_mindspore, read_mindspore
 from tensortap.workflows.formats.msprof.table import read_table
 
 _log = logging.getLogger(__name__)
@@ -34,9 +35,9 @@ def _tables_in(folder: Path) -> list[list[Path]]:
     tables = find_exports(folder)
     if not tables:
         raise UserError(
-            f"{folder} holds no op_summary*.csv, kernel_details*.csv, op_statistic*.csv or "
-            "profiler database. Export the profile with `msprof --export=on --output=FOLDER`, or "
-            "name the file itself."
+            f"{folder} holds no op_summary*.csv, kernel_details*.csv, op_statistic*.csv, "
+            "aicore_intermediate*.csv or profiler database. Export the profile with "
+            "`msprof --export=on --output=FOLDER`, or name the file itself."
         )
     files = [str(file.relative_to(folder.absolute())) for slices in tables for file in slices]
     _log.info(f"Reading {listing(files)}.")
@@ -47,6 +48,8 @@ def _read_file(path: Path) -> list[Entry]:
     try:
         if path.exists() and not path.is_file():
             raise UserError(f"{path} is not a regular file. Save the profile as one.")
+        if is_mindspore(path):
+            return read_mindspore(path)
         return read_database(path) if is_database(path) else read_table(path)
     except OSError as error:
         raise UserError(f"{path} cannot be read: {error.strerror}.") from None

@@ -14,6 +14,10 @@ _MAX_LINE_LENGTH = 1 << 20
 _FOOTERS = ("total", "totals", "grand total")  # but not Sum, which is an operator
 
 
+def is_footer(label: str) -> bool:
+    return label.lower().rstrip(":") in _FOOTERS
+
+
 def read_table(path: Path) -> list[Entry]:
     # Only a title could be in another encoding: msprof's own text is ASCII or UTF-8.
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
@@ -80,7 +84,7 @@ class _Table:
                         f"header. Put a cell that holds {header.delimiter!r} in quotes."
                     )
                 label = next(filter(None, map(str.strip, cells)), None)
-                if label is None or label.lower().rstrip(":") in _FOOTERS:
+                if label is None or is_footer(label):
                     continue
                 if len(cells) <= last:  # it was cut short, perhaps within a number
                     lost = min((at, key) for key, at in header.columns.items() if at >= len(cells))

@@ -32,7 +32,7 @@ T = TypeVar("T")
 _MAX_OUTPUTS = 4
 _MAX_CAUSES = 5
 _MAX_HAZARDS = 3
-_MAX_KEPT = 8
+_MAX_KEPT, _MAX_PATTERNS = 8, 16
 _MAX_CHANGES = 5
 _RANKING = (Column("layer", folds=True), Column("op"), Column("local SNR", right=True))
 
@@ -78,7 +78,9 @@ def diagnosis_text(summary: DiagnosisSummary, width: int, every_kept: bool = Fal
     if summary.hazards:
         _hazards(screen, summary.hazards)
     if summary.is_fixable:
-        _keep_list(screen, summary, len(summary.keep_fp32) if every_kept else _MAX_KEPT)
+        has_patterns = len(summary.keep_flags) < len(summary.keep_fp32)
+        limit = _MAX_PATTERNS if has_patterns else _MAX_KEPT
+        _keep_list(screen, summary, len(summary.keep_fp32) if every_kept else limit)
     if summary.fix:
         _fix(screen, summary.fix, summary)
     elif summary.is_fixable:

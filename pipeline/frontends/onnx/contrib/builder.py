@@ -27,7 +27,7 @@ F = TypeVar("F", bound=Callable[..., Result])
 TRANSLATIONS: dict[str, Callable[..., Result]] = {}
 
 _MIN_OPSET, _QUANTIZING_OPSET = 11, 21
-_AXES_AS_INPUT = {"ReduceSum": 13, "Squeeze": 13, "Unsqueeze": 13}
+_AXES_AS_INPUT = {"ReduceMax": 18, "ReduceSum": 13, "Squeeze": 13, "Unsqueeze": 13}
 
 
 def translates(name: str) -> Callable[[F], F]:

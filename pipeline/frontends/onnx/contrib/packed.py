@@ -14,6 +14,7 @@ from tensortap.pipeline.frontends.onnx.contrib.builder import (
 )
 from tensortap.pipeline.ir.sources import MemorySource, Recipe, Source, read_whole
 
+_INT8_INPUT = 4
 _UINT8, _UINT4 = np.dtype(np.uint8), np.dtype(ml_dtypes.uint4)
 
 
@@ -34,7 +35,6 @@ def matmul(
     accuracy_level: int = 0,
     weight_prepacked: int = 0,
 ) -> Result:
-    """`accuracy_level` lets a runtime round its input, which is then no part of the model."""
     unsupported(weight_prepacked=weight_prepacked)
     _check(bits, block_size)
     blocks, dtype = -(-K // block_size), _UINT4 if bits == 4 else _UINT8
@@ -65,6 +65,7 @@ def matmul(
             else columns(zeros, blocks, blocks)
         )
     if is_packed and not groups:
+        x = _in_int8(b, x, block_size, -K % block_size) if accuracy_level == _INT8_INPUT else x
         weights = b.quantizing(
             "DequantizeLinear", codes, steps, offsets, axis=0, block_size=block_size
         )
@@ -124,6 +125,18 @@ def gather(
     codes = taken(table, indices)
     offsets = by_block(zeros) if zeros else b.constant(is_packed << bits - 1, dtype)
     return b.emit("Mul", b.emit("Sub", codes, offsets), by_block(scales))
+
+
+def _in_int8(b: Builder, x: str, block_size: int, missing: int) -> str:
+    """As ONNX Runtime's kernels round it on a CPU: with a scale for each block."""
+    width = b.lengths(x, -1)
+    rows = b.emit("Pad", b.reshaped(x, [-1], width), [0, 0, 0, missing])
+    blocks = b.reshaped(rows, [0, -1, block_size])
+    peaks = b.over("ReduceMax", b.emit("Abs", blocks), 2)
+    peaks = b.emit("Where", b.emit("Greater", peaks, b.like(0, x)), peaks, b.like(1, x))
+    codes = b.emit("Round", b.emit("Mul", blocks, b.emit("Div", b.like(127, x), peaks)))
+    rounded = b.reshaped(b.emit("Mul", codes, b.emit("Div", peaks, b.like(127, x))), [0, -1])
+    return b.emit("Reshape", b.part(rounded, 1, 0, width), b.emit("Shape", x))
 
 
 def _check(bits: int, block_size: int) -> None:
