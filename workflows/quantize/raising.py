@@ -76,7 +76,7 @@ class Raising:
             some = names[start : start + _RANKED_AT_ONCE]
             _log.info(f"Ranking layers {start + 1:,} to {start + len(some):,} of {len(names):,}.")
             experiments = [self._quantizer.numerics([name]) for name in some]
-            found = self._trials.judged(self._model, experiments, self._trials.choosing[:count])
+            found = self._trials.measured(self._model, experiments, self._trials.choosing[:count])
             noises |= zip(some, map(mean_noise, found), strict=True)
         return noises
 

@@ -20,6 +20,7 @@ from tensortap.pipeline.ir.sources import forget_weights
 from tensortap.workflows.quantize.trials import Trials, spread
 
 _log = logging.getLogger(__name__)
+_SATURATED_DB = 60.0  # more than 8 bits can give, unless the outputs are stuck at 0 and 1
 _MAX_SAMPLES = 32  # for the steps whose estimates gain little from more
 
 
@@ -44,7 +45,10 @@ class Improved(NamedTuple):
 
 def improved(trials: Trials, plain: Quantizer) -> Improved:
     quantizer, results = plain, dict[str, StepResult]()
-    best = first = _snr_db(trials, plain)
+    if (first := _snr_db(trials, plain)) > _SATURATED_DB:
+        trials.is_saturated = True
+        first = _snr_db(trials, plain)
+    best = first
     _log.info(f"Minima and maxima give {best:.1f} dB.")
     for step in STEPS:
         earlier = results.get(step.name)
@@ -61,7 +65,9 @@ def improved(trials: Trials, plain: Quantizer) -> Improved:
 
 def _snr_db(trials: Trials, quantizer: Quantizer) -> float:
     forget_weights()
-    (found,) = trials.judged(trials.model(quantizer.graph), [quantizer.numerics()], trials.choosing)
+    (found,) = trials.measured(
+        trials.model(quantizer.graph), [quantizer.numerics()], trials.choosing
+    )
     return mean_snr_db(found)
 
 

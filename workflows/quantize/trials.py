@@ -8,7 +8,7 @@ from typing import TypeVar
 from tensortap.pipeline.analysis.quantization.calibration import merged, non_finite_in, ranges_of
 from tensortap.pipeline.analysis.quantization.placement import Candidates
 from tensortap.pipeline.analysis.quantization.quantizer import Quantizer
-from tensortap.pipeline.analysis.quantization.ranking import judgements
+from tensortap.pipeline.analysis.quantization.ranking import judgements, judgements_of_logs
 from tensortap.pipeline.analysis.verdict.cases import Case
 from tensortap.pipeline.analysis.verdict.judge import Judge
 from tensortap.pipeline.analysis.verdict.records import Failure, Judgement
@@ -44,7 +44,7 @@ class Trials:
     ) -> None:
         self.samples, self.scheme, self.judge, self.executor = samples, scheme, judge, executor
         self._kept, self._model = kept, samples.model
-        self.failed = list[Failure]()
+        self.failed, self.is_saturated = list[Failure](), False
         self.usable = usable = list(self._usable())
         if len(usable) < _MIN_SAMPLES:
             cause = "".join(f"\n{x.sample}: {x.error}" for x in self.failed[:1])
@@ -88,6 +88,15 @@ class Trials:
     ) -> list[tuple[Judgement, ...]]:
         """For each experiment, each sample's."""
         work = partial(judgements, self.judge, experiments)
+        return list(zip(*self.each(model, work, numbers), strict=True))
+
+    def measured(
+        self, model: Model, experiments: Sequence[Numerics], numbers: Sequence[int]
+    ) -> list[tuple[Judgement, ...]]:
+        """As `judged`, for comparing experiments and not for a verdict."""
+        if not self.is_saturated:
+            return self.judged(model, experiments, numbers)
+        work = partial(judgements_of_logs, experiments)
         return list(zip(*self.each(model, work, numbers), strict=True))
 
     def _usable(self) -> Iterator[int]:

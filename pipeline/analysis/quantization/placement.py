@@ -9,13 +9,13 @@ from tensortap.ops.tensors import FLOAT32
 from tensortap.pipeline.analysis.quantization.products import (
     Access,
     Product,
-    Wiring,
     find_products,
     primitive,
 )
 from tensortap.pipeline.analysis.verdict.parts import SCALE_GAP
 from tensortap.pipeline.ir.facts import Facts
 from tensortap.pipeline.ir.graph import Graph, Layer
+from tensortap.pipeline.ir.wiring import Wiring
 from tensortap.pipeline.stats.ranges import Ranges
 from tensortap.pipeline.targets.schemes import Scheme
 

@@ -1,14 +1,13 @@
 """The convolutions and matrix products of a model, and their weights as matrices."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensortap.ops.tensors import FLOAT32, Array, Shape
 from tensortap.pipeline.ir.facts import Facts
-from tensortap.pipeline.ir.flow import scopes
 from tensortap.pipeline.ir.graph import Graph, Layer, Node
+from tensortap.pipeline.ir.wiring import Wiring
 from tensortap.pipeline.passes.rescaling.homogeneity import VIEWS
 from tensortap.pipeline.planner.work import macs_of
 from tensortap.pipeline.targets.schemes import PRODUCTS
@@ -66,23 +65,6 @@ class Product:
     def stored(self, matrices: Array, shape: Shape) -> Array:
         """The inverse of `matrices`."""
         return (matrices.swapaxes(1, 2) if self.weight_axis else matrices).reshape(shape)
-
-
-class Wiring:
-    """The layers outside control flow, by the tensors that they write and read."""
-
-    def __init__(self, graph: Graph) -> None:
-        inside = scopes(graph)
-        self.layers = [layer for layer in graph.layers if layer not in inside]
-        self.writers = {name: layer for layer in self.layers for name in layer.outputs}
-        self.readers, self._outputs = defaultdict[str, list[Layer]](list), set(graph.outputs)
-        for layer in graph.layers:
-            for name in layer.inputs:
-                self.readers[name].append(layer)
-
-    def sole_reader(self, tensor: str) -> Layer | None:
-        readers = self.readers[tensor]
-        return readers[0] if len(readers) == 1 and tensor not in self._outputs else None
 
 
 def primitive(layer: Layer | None) -> str | None:

@@ -2,16 +2,22 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
+import numpy as np
+
+from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.verdict.cases import Case, Reference
 from tensortap.pipeline.analysis.verdict.judge import Judge
 from tensortap.pipeline.analysis.verdict.records import Judgement
+from tensortap.pipeline.engine.execution import Execution, execute
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.numerics.policy import Numerics
 
 _MAX_DB = 120.0  # float32 itself gives little more
 _MIN_DB = -20.0
+_LEAST_PROBABLE = 1e-30
 
 
 def judgements(
@@ -20,6 +26,25 @@ def judgements(
     """Of one sample, whose float32 outputs are computed once."""
     reference = case.reference or Reference.of(case.plan, case.feeds, executor)
     return [case._replace(reference=reference).judged(judge, x, executor) for x in experiments]
+
+
+def judgements_of_logs(
+    experiments: Sequence[Numerics], case: Case, executor: Executor
+) -> list[Judgement]:
+    """With probabilities as their logarithms, which still move where a model is sure of itself."""
+    exact, known = Reference.of(case.plan, case.feeds, executor)
+    logged = {n for n, x in known.items() if {s.kind for s in x.sources} == {"probabilities"}}
+
+    def seen(outputs: Mapping[str, Array]) -> dict[str, Array]:
+        return {
+            n: np.log(x.clip(_LEAST_PROBABLE)) if n in logged else x for n, x in outputs.items()
+        }
+
+    runs: Iterator[Execution[Any]] = (
+        execute(case.plan, case.feeds, [x], {}, executor) for x in experiments
+    )
+    others = {name: origin for name, origin in known.items() if name not in logged}
+    return [Judge().sample(seen(exact), seen(run.outputs[0]), others) for run in runs]
 
 
 def mean_snr_db(samples: Sequence[Judgement]) -> float:

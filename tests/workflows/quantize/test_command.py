@@ -78,6 +78,19 @@ def test_a_step_is_kept_only_if_it_gains_and_the_gain_holds_on_new_inputs(tmp_pa
     assert runtime_snr_db(model, result["path"], sentences(16, 100)) > result["plain_snr_db"] + 3
 
 
+def test_a_sure_classifier_is_measured_by_its_logits(tmp_path):
+    nodes = [
+        node("MatMul", "t0 w", "scores"),
+        node("Add", "scores lead", "logits"),
+        node("Softmax", "logits", "y"),
+    ]
+    model = finished(
+        tmp_path, nodes, {"t0": [8, 32]}, {"w": weights(32, 3), "lead": scalar([25, 0, 0])}
+    )
+    result = quantized(tmp_path, model, rows(16))
+    assert result["plain_snr_db"] < 80 < result["outputs"][0]["snr_db"]
+
+
 def test_onnx_runtime_runs_its_scheme_on_integer_kernels(tmp_path):
     ops = optimised_ops(
         quantized(tmp_path, mobile_net(tmp_path, 11), images(8), min_int8=1)["path"]
