@@ -40,6 +40,16 @@ class NodeBuilder:
         self.nodes.append(Node(op, tuple(names), tuple(outputs), opset, plain, domain))
         return outputs
 
+    def over(self, op: str, tensor: str, *axes: int, **attributes: Any) -> str:
+        """An operator whose axes were once an attribute."""
+        if self.opset < (13 if op in ("ReduceSum", "Squeeze", "Unsqueeze") else 18):
+            return self.emit(op, tensor, axes=axes, **attributes)
+        return self.emit(op, tensor, axes, **attributes)
+
+    def stored(self, source: Source) -> str:
+        self._weights[name := self._new_name()] = source
+        return name
+
     def constant(self, value: ArrayLike, dtype: DTypeLike) -> str:
         name = self._new_name()
         with np.errstate(all="ignore"):

@@ -1,6 +1,6 @@
 """Keeps a part of a model: what some tensors need, or all that needs no unknown operator."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import onnx
@@ -29,11 +29,7 @@ def until(graph: Graph, tensors: Sequence[str]) -> Graph:
         if name in hidden:
             raise UserError(f"{name!r} is inside control flow. Cut before or after that.")
     outputs = tuple(dict.fromkeys(output for name in tensors for output in written[name]))
-    needed, kept = set(outputs), []
-    for layer in reversed(graph.layers):
-        if needed.intersection(layer.written):
-            needed.update(_needs(layer), *(graph.lods.get(name, ()) for name in layer.outputs))
-            kept.append(layer)
+    kept = needed_layers(graph.layers, outputs, graph.lods)
     model = onnx.ModelProto()
     model.CopyFrom(graph.header.model)
     del model.graph.output[:]
@@ -41,9 +37,7 @@ def until(graph: Graph, tensors: Sequence[str]) -> Graph:
     known = {*(given.name for given in graph.inputs), *(n for x in kept for n in x.written)}
     lods = {name: levels for name, levels in graph.lods.items() if name in known}
     header = graph.header._replace(model=model)
-    return replace(
-        graph, outputs=outputs, layers=tuple(kept[::-1]), lods=lods, header=header
-    ).pruned()
+    return replace(graph, outputs=outputs, layers=kept, lods=lods, header=header).pruned()
 
 
 def without_unsupported(graph: Graph) -> Graph:
@@ -66,6 +60,17 @@ def without_unsupported(graph: Graph) -> Graph:
             f"{first.op} in layer {first.name!r}. Register it, and pass that module with --plugin."
         )
     return until(graph, remaining)
+
+
+def needed_layers(
+    layers: Sequence[Layer], outputs: Iterable[str], lods: Mapping[str, Sequence[str]]
+) -> tuple[Layer, ...]:
+    needed, kept = set(outputs), []
+    for layer in reversed(layers):
+        if needed.intersection(layer.written):
+            needed.update(_needs(layer), *(lods.get(name, ()) for name in layer.outputs))
+            kept.append(layer)
+    return tuple(reversed(kept))
 
 
 def _needs(layer: Layer) -> set[str]:

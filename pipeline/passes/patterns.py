@@ -112,15 +112,13 @@ def _rewrite(graph: Graph, rules: Sequence[Rule]) -> Graph:
     return replace(graph, layers=tuple(rewriter.layers), weights=rewriter.weights).pruned()
 
 
-def alternatives(graph: Graph, *rules: Rule) -> Iterator[tuple[Match, Graph]]:
-    """For each match, the graph in which it alone is replaced."""
+def matches(graph: Graph, pattern: Op) -> Iterator[Match]:
+    """All of them, even those that overlap. Nothing is replaced."""
     rewriter = _Rewriter(graph)
-    for at, last in enumerate(graph.layers):
+    for last in graph.layers:
         rewriter.add(last)
-        for match, new in rewriter.replacements(last, rules):
-            before = (layer for layer in graph.layers[:at] if layer not in match.layers)
-            layers = (*before, *new.layers, *graph.layers[at + 1 :])
-            yield match, replace(graph, layers=layers, weights={**graph.weights, **new.weights})
+        found = rewriter.replacements(last, [(pattern, lambda _, **__: Replacement(()))])
+        yield from (match for match, _ in found if last not in rewriter.bodies)
 
 
 class _Partial(NamedTuple):

@@ -37,3 +37,9 @@ def _all_targets() -> dict[str, Target]:
     found = pkgutil.iter_modules(targets.__path__, f"{targets.__name__}.")
     modules = (importlib.import_module(module.name) for module in found)
     return {target.name: target for module in modules for target in getattr(module, "TARGETS", ())}
+
+
+def with_aipp(target: Target) -> Target:
+    if target.place_with_aipp is None:
+        raise UserError(f"--aipp is for Ascend, and not for {target.name}. Add --target ascend310.")
+    return replace(target, place=target.place_with_aipp)

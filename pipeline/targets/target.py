@@ -27,7 +27,8 @@ class Target:
     """`rewrites` fuse layers once the model is loaded, and so know only the shapes of weights.
 
     `place` runs for each plan. It labels the kernels and inserts the conversions between them.
-    With no `arithmetic`, the device sums in float32.
+    With no `arithmetic`, the device sums in float32. `block` is that of its channels, if it
+    computes in blocks.
     """
 
     name: str
@@ -37,6 +38,8 @@ class Target:
     pooling: Pooling = one_pool
     arithmetic: Arithmetic | None = None
     scheme: Scheme = ONNXRUNTIME
+    block: int = 0
+    place_with_aipp: Placer | None = None
 
     def rewritten(self, graph: Graph) -> Graph:
         for rewrite in self.rewrites:

@@ -22,11 +22,11 @@ Given = Mapping[str, ArrayLike] | Place | Iterable[Place] | None
 
 
 def given_arrays(
-    graph: Graph, options: Inputs, calibration: str | None = None
+    graph: Graph, options: Inputs, shares_flags: bool = False
 ) -> Mapping[str, ArrayLike]:
     """Files are named as `-i` takes them, and the sample as `--sample` does.
 
-    The flags for images may be meant for a `calibration` alone.
+    With `shares_flags`, those for images may be meant for something else.
     """
     inputs, sample = options.inputs, options.sample
     reader = SampleReader(graph.inputs, options.only(Preprocessing), graph.overridable)
@@ -39,7 +39,7 @@ def given_arrays(
     loaded = [(f"-i {file}", read_argument(file, reader)) for file in files]
     if sample is not None:
         loaded.append((f"--sample {sample}", reader.read(located(sample))))
-    if reader.images.changed() and not (calibration or any(is_image(flag) for flag, _ in loaded)):
+    if reader.images.changed() and not (shares_flags or any(is_image(flag) for flag, _ in loaded)):
         raise UserError(f"{reader.images.flags()[0]} is for images, and no input is one.")
     for flag, content in loaded:
         if twice := arrays.keys() & content.keys():

@@ -60,7 +60,7 @@ class Samples:
     ) -> None:
         inputs, self.options, self.dataset = Inputs.of(keywords), RunOptions.of(keywords), None
         if dataset is None:
-            self._arrays = given_arrays(model.graph, inputs, self.options.calibration)
+            self._arrays = given_arrays(model.graph, inputs, bool(self.options.calibration))
             self.model = model.overridden_by(self._arrays)
             self.numerics, given = numerics(self.model), set(self._arrays)
             feeds = self.model.feeds(

@@ -30,7 +30,7 @@ from tensortap.pipeline.planner.plan import Plan, make_plan
 from tensortap.pipeline.planner.shapes import infer_facts
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.targets.schemes import Scheme, find_scheme
-from tensortap.pipeline.targets.table import find_target, target_for
+from tensortap.pipeline.targets.table import find_target, target_for, with_aipp
 from tensortap.pipeline.targets.target import HOST
 from tensortap.workflows.inputs.feeds import resolve_feeds, without_results
 from tensortap.workflows.inputs.keeping import LayerNames
@@ -56,6 +56,7 @@ class Model:
         mem_reuse: bool = True,
         until: Sequence[str] = (),
         skip_unsupported: bool = False,
+        aipp: bool = False,
     ) -> None:
         self.name, asked = os.fspath(name), find_target(target)
         whole = load_model(self.name)
@@ -63,7 +64,8 @@ class Model:
         remaining = set(loaded.layers)
         self.left_out = {x.name: x.op for x in whole.layers if x not in remaining}
         self._target, self._mem_reuse = target_for(loaded, asked), mem_reuse
-        self.target = self._target.name
+        self._target = with_aipp(self._target) if aipp else self._target
+        self.target, self.block = self._target.name, self._target.block
         self.reference: Model | None = None
         self.defaults: dict[str, Source] = {}  # of the weights that are fed
         self._ranges: Mapping[str, Ranges] = {}
@@ -75,7 +77,7 @@ class Model:
         for plugin in emulation.plugins:
             load_plugin(plugin)
         cut = emulation.until, emulation.skip_unsupported
-        model = cls(name, emulation.target, emulation.mem_reuse, *cut)
+        model = cls(name, emulation.target, emulation.mem_reuse, *cut, emulation.aipp)
         if reference is None:
             return model
         ends = model.loaded.outputs if model.left_out else ()

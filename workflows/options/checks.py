@@ -114,18 +114,19 @@ def finite(value: float) -> float:
     return number
 
 
-def seconds(value: float) -> float:
-    with suppress(ValueError):
-        if (number := float(str(value))) >= 0:
-            return number
-    raise ValueError("a number of seconds, such as 60")
+def _up_to(limit: float, wanted: str) -> Callable[[float], float]:
+    def check(value: float) -> float:
+        with suppress(ValueError):
+            if 0 <= (number := float(str(value))) <= limit:
+                return number
+        raise ValueError(wanted)
+
+    return check
 
 
-def share(value: float) -> float:
-    with suppress(ValueError):
-        if 0 <= (number := float(str(value))) <= 1:
-            return number
-    raise ValueError("a share from 0 to 1, such as 0.9")
+seconds = _up_to(math.inf, "a number of seconds, such as 60")
+share = _up_to(1, "a share from 0 to 1, such as 0.9")
+growth = _up_to(math.inf, "a share of the work, such as 0.25")
 
 
 def positive_numbers(value: str | float | Sequence[float]) -> tuple[float, ...]:

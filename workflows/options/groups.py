@@ -197,6 +197,7 @@ class Emulation(Deployment):
         "Sum as the target's kernels do, or round only what is stored.",
         "target|fp32",
     )
+    aipp: bool = _emulation(False, checks.switch, "On Ascend, images come in through AIPP.")
     mem_reuse: bool = _emulation(
         True,
         checks.switch,
@@ -307,6 +308,12 @@ class Output(Group):
         parse=checks.parse_store,
     )
     overwrite: bool = _result(False, checks.switch, "Replace an existing store or file.")
+
+
+class Rewriting(Group):
+    max_extra_work: float = _result(
+        0.1, checks.growth, "The work that --fix may add, as a share. Default: 0.1.", "SHARE"
+    )
 
 
 class Quantizing(Group):

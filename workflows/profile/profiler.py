@@ -77,7 +77,7 @@ class Profiler:
         With `dump` left as None, the environment decides.
         """
         options, out = Inputs.of(keywords | {"inputs": inputs}), ProfileOutput.of(keywords)
-        given = given_arrays(self._model.graph, options, self._emulation.calibration)
+        given = given_arrays(self._model.graph, options, bool(self._emulation.calibration))
         feeds = self._model.feeds(given, options)
         # A weight that is fed is not folded, so a kept name may stand for another layer.
         numerics = self._with_calibration(options).overridden_by(given).numerics(self._emulation)

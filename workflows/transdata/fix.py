@@ -1,85 +1,220 @@
 """Rewrites a model for fewer conversions, and writes it only if it computes what it did."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
-from tensortap.ops.tensors import Array, TensorType
-from tensortap.pipeline.analysis.transdata.choosing import Chooser, Cost, Version
+from tensortap.ops.tensors import Array, Shape, TensorType
+from tensortap.pipeline.analysis.transdata.choosing import Chooser, Cost
+from tensortap.pipeline.analysis.transdata.planned import summarise_plan
+from tensortap.pipeline.analysis.transdata.remedies import Remedies
+from tensortap.pipeline.analysis.transdata.summary import (
+    AppliedRewrite,
+    ConversionRow,
+    LayoutFix,
+)
 from tensortap.pipeline.analysis.verdict.cases import EXACT
 from tensortap.pipeline.analysis.verdict.judge import Judge
 from tensortap.pipeline.dispatch.binding import bind_graph
 from tensortap.pipeline.engine.executors import Executor
-from tensortap.pipeline.errors import RunFailed
+from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.pipeline.export.writer import write_onnx
+from tensortap.pipeline.ir.facts import Facts
 from tensortap.pipeline.ir.graph import Graph
 from tensortap.pipeline.numerics.policy import Numerics
-from tensortap.pipeline.passes.layout.rewrite import Context, Rewrite
+from tensortap.pipeline.passes.folding import fold_weight_views
+from tensortap.pipeline.passes.layout.catalog import REWRITES
+from tensortap.pipeline.passes.layout.rewrite import Context
+from tensortap.pipeline.planner.plan import Plan
 from tensortap.pipeline.planner.shapes import infer_facts
 from tensortap.pipeline.planner.stages import Parallelism
 from tensortap.pipeline.store.atomic import replacing
 from tensortap.pipeline.targets.target import HOST
 from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.inputs.sampling import without_notes
 from tensortap.workflows.options.groups import Filling
 
 MIN_AGREEMENT_DB = 80.0
-_WHOLE = Parallelism(1, 1)
+WHOLE = Parallelism(1, 1)
+_MAX_AXES = 5
 
 
-class Rewritten(NamedTuple):
-    before: Version
-    after: Version
+class Rewriter:
+    """It runs nothing until it writes, so it also tells a plain summary what `--fix` would do."""
 
+    def __init__(
+        self,
+        model: Model,
+        feeds: Mapping[str, Array],
+        numerics: Numerics,
+        max_extra_work: float,
+        device_us: Mapping[str, float],
+    ) -> None:
+        self._model, self._feeds, self._numerics = model, feeds, numerics
+        graph = fold_weight_views(model.as_written().graph)
+        self.graph = replace(
+            graph, layers=tuple(replace(x, op=x.nodes[0].op) for x in graph.layers)
+        )
+        self._shapes = {name: values.shape for name, values in feeds.items()}
+        self._other_shapes = next(filter(self._fit, _resized(graph, self._shapes)), self._shapes)
+        self._plan = model.plan(feeds, WHOLE, numerics)
+        self._before = Cost.of(self._plan, numerics, model.block)
+        limit = self._before.work * (1 + max_extra_work)
+        self._chooser = Chooser(REWRITES, self._context, self._cost, limit, device_us)
+        self._changes = list(self._chooser.changes(self.graph, self._cost(self.graph)))
+        self.graph = self._changes[-1].graph if self._changes else self.graph
 
-def rewritten(
-    model: Model,
-    feeds: Mapping[str, Array],
-    numerics: Numerics,
-    rewrites: Sequence[Rewrite],
-    block: int,
-    max_extra_work: float,
-    device_us: Mapping[str, float],
-) -> Rewritten:
-    """Runs nothing, so it also tells a plain summary what `--fix` would remove."""
-    types = {name: TensorType.of(value) for name, value in feeds.items()}
+    def explained(
+        self, rows: Sequence[ConversionRow], plan: Plan | None = None
+    ) -> list[ConversionRow]:
+        """Each that is in the model, with its advice. `plan` is by default the original's."""
+        remedies, notes = Remedies(plan or self._plan, self._model.block), dict[str | None, str]()
+        for change in reversed(self._chooser.too_costly):
+            share = change.after.work / self._before.work - 1
+            flag = f"--max-extra-work {share + 0.005:.2f}"
+            words = f"It would go with {change.rewrite.name}, given {flag}."
+            notes |= dict.fromkeys(change.gone, words)
+        removers = (
+            {}
+            if plan
+            else {x: change.rewrite.name for change in self._changes for x in change.gone}
+        )
 
-    def context(graph: Graph) -> Context:
-        bindings, dtypes = bind_graph(graph), {name: x.dtype for name, x in types.items()}
-        facts, open_facts = (infer_facts(graph, bindings, inputs) for inputs in (types, dtypes))
-        return Context(graph, facts, open_facts, block)
-
-    def cost(graph: Graph) -> Cost:
-        return Cost.of(model.with_graph(graph).plan(feeds, _WHOLE, numerics), numerics, block)
-
-    graph = model.as_written().graph
-    graph = replace(graph, layers=tuple(replace(x, op=x.nodes[0].op) for x in graph.layers))
-    before = Version(graph, cost(graph))
-    max_work = before.cost.work * (1 + max_extra_work)
-    return Rewritten(before, Chooser(rewrites, context, cost, max_work, device_us).best(before))
-
-
-def write_checked(
-    model: Model,
-    graph: Graph,
-    path: Path,
-    samples: Sequence[Mapping[str, Array]],
-    executor: Executor,
-) -> float:
-    """The worst SNR of the file itself against `model`, in float32."""
-    judge, snrs = Judge(min_snr=MIN_AGREEMENT_DB), []
-    with replacing(path) as draft:
-        write_onnx(graph, Numerics(), draft, model.defaults)
-        file = Model(draft, HOST.name).overridden_by(model.defaults)
-        file = file.judged_against(model.as_written())
-        for feeds in samples:
-            case = file.case(
-                feeds, Filling(), Parallelism(executor.thread_count()), EXACT, executor
+        def advice(row: ConversionRow) -> str | None:
+            remover = removers.get(row.predicted or "")
+            note = (
+                f"--fix is predicted to remove it, with {remover}."
+                if remover
+                else notes.get(row.predicted)
             )
-            if not (found := case.judged(judge, EXACT, executor)).ok:
+            return " ".join(filter(None, (remedies.advice(row), note))) or None
+
+        return [
+            replace(row, removed_by=removers.get(row.predicted), advice=advice(row))
+            if row.predicted
+            else row
+            for row in rows
+        ]
+
+    def write(self, path: Path, executor: Executor) -> LayoutFix:
+        plan = self._planned(self.graph)
+        after, summary = (
+            Cost.of(plan, self._numerics, self._model.block),
+            summarise_plan(plan, self._numerics, {}),
+        )
+        with replacing(path) as draft:
+            write_onnx(self.graph, Numerics(), draft, self._model.defaults)
+            snr_db = self._agreement(draft, executor)
+            if not snr_db >= MIN_AGREEMENT_DB:
                 raise RunFailed(
-                    f"The rewritten model agrees with {model.name} to {found.snr_db:.1f} dB, and "
+                    f"The rewritten model agrees with {self._model.name} to {snr_db:.1f} dB, and "
                     f"not to {MIN_AGREEMENT_DB:.0f} dB, so {path} is not written."
                 )
-            snrs.append(found.snr_db)
-    return min(snrs)
+        return LayoutFix(
+            path=str(path),
+            count_before=len(self._before.conversions),
+            count_after=len(after.conversions),
+            bytes_before=self._before.bytes,
+            bytes_after=after.bytes,
+            work_before=self._before.work,
+            work_after=after.work,
+            snr_db=snr_db,
+            rewrites=[
+                AppliedRewrite(
+                    rewrite.name,
+                    layers,
+                    len(old.conversions) - len(new.conversions),
+                    old.bytes - new.bytes,
+                    new.work - old.work,
+                )
+                for rewrite, layers, _, old, new in self._changes
+            ],
+            remaining=self.explained(summary.conversions if summary else (), plan),
+        )
+
+    def _agreement(self, path: Path, executor: Executor) -> float:
+        """The file's worst SNR: on the given inputs, and on random ones of two sizes.
+
+        Inputs of ones would hide a wrong order of values.
+        """
+        model, judge, found = self._model, Judge(min_snr=MIN_AGREEMENT_DB), []
+        file = (
+            Model(path, HOST.name).overridden_by(model.defaults).judged_against(model.as_written())
+        )
+        for shapes in (
+            {},
+            self._shapes,
+            *[self._other_shapes] * (self._other_shapes != self._shapes),
+        ):
+            kept = {
+                n: x
+                for n, x in self._feeds.items()
+                if not shapes or (x.dtype.kind != "f" and x.shape == shapes[n])
+            }
+            with without_notes():
+                case = file.case(
+                    kept,
+                    Filling(shapes=shapes, fill="random"),
+                    Parallelism(executor.thread_count()),
+                    EXACT,
+                    executor,
+                )
+            found.append(case.judged(judge, EXACT, executor))
+        return min(judgement.snr_db for judgement in found)
+
+    def _facts(self, graph: Graph, shapes: Mapping[str, Shape]) -> Facts:
+        types = {
+            name: TensorType(shapes[name], values.dtype) for name, values in self._feeds.items()
+        }
+        return infer_facts(graph, bind_graph(graph), types)
+
+    def _fit(self, shapes: Mapping[str, Shape]) -> bool:
+        try:
+            self._facts(self.graph, shapes)
+        except UserError:
+            return False
+        return True
+
+    def _context(self, graph: Graph) -> Context:
+        given, other = self._facts(graph, self._shapes), self._other_shapes
+        return Context(
+            graph,
+            given,
+            given if other == self._shapes else self._facts(graph, other),
+            self._model.block,
+        )
+
+    def _planned(self, graph: Graph) -> Plan:
+        return self._model.with_graph(graph).plan(self._feeds, WHOLE, self._numerics)
+
+    def _cost(self, graph: Graph) -> Cost:
+        return Cost.of(self._planned(graph), self._numerics, self._model.block)
+
+
+def _resized(graph: Graph, shapes: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
+    """With other lengths for the open dimensions: for all, and then for each choice of axes.
+
+    A model may declare one open that its own layers fix.
+    """
+    declared = {x.name: x.dims or (None,) * len(shapes[x.name]) for x in graph.inputs}
+    axes = sorted(
+        {
+            at
+            for dims in declared.values()
+            for at, dim in enumerate(dims)
+            if not isinstance(dim, int)
+        }
+    )
+    for count in range(min(len(axes), _MAX_AXES), 0, -1):
+        for chosen in itertools.combinations(axes[:_MAX_AXES], count):
+            factors: dict[object, int] = {}
+            yield {
+                name: tuple(
+                    n * factors.setdefault(dim or at, 2 + (at == 3))
+                    if at in chosen and not isinstance(dim, int)
+                    else n
+                    for at, (dim, n) in enumerate(zip(dims, shapes[name], strict=True))
+                )
+                for name, dims in declared.items()
+            }

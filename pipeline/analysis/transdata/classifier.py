@@ -9,9 +9,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from tensortap.pipeline.analysis.transdata.flow import Family, Repacking, Role, Step, role_of
+from tensortap.pipeline.targets.ascend.aipp import MAX_CHANNELS
 
 _CUBE_FAMILIES = {Family.CHANNEL_BLOCKS, Family.MATRIX_BLOCKS}
-_MAX_IMAGE_CHANNELS = 4
 _FARTHEST_HEAVY_READER = 16
 
 
@@ -101,7 +101,8 @@ def _judge_exit(step: Step, repacking: Repacking, writer: Step | None) -> dict[S
         return {step: entries[crossings[0]], **entries}
     view = next((view for _, view in ends if view), None)
     users = [end for end, _ in ends if end]
-    if len(users) < len(ends):  # the model's output needs it, whatever else reads it
+    # The model's output needs it, whatever else reads it.
+    if len(users) < len(ends) or _only_reaches_outputs(users):
         return {step: Verdict(Reason.OUTPUT, view or writer)}
     if view:
         return {step: Verdict(Reason.RESHAPE, view)}
@@ -129,6 +130,17 @@ def _ends(start: Step) -> Iterator[tuple[Step | None, Step | None]]:
                 pending.append((reader, view or (reader if is_view else None)))
 
 
+def _only_reaches_outputs(steps: Sequence[Step]) -> bool:
+    """Through pointwise steps and views, after which it would have to be converted all the same."""
+    reached, seen = list(steps), set(steps)
+    for step in reached:
+        if not (step.passes_values_on or role_of(step.op) is Role.POINTWISE):
+            return False
+        reached += [reader for reader in step.readers if reader not in seen]
+        seen.update(step.readers)
+    return True
+
+
 def _heavy_reader(entry: Step) -> Step | None:
     """The step that wants the format, which on Ascend spreads back over the steps before it."""
     if entry.repacking and entry.repacking.enters in _CUBE_FAMILIES:
@@ -144,7 +156,7 @@ def _heavy_reader(entry: Step) -> Step | None:
 def _is_image(entry: Repacking) -> bool:
     shape = entry.shape or ()
     channels = shape[3 if entry.input_format == "NHWC" else 1] if len(shape) == 4 else 0
-    return entry.enters is Family.CHANNEL_BLOCKS and 0 < channels <= _MAX_IMAGE_CHANNELS
+    return entry.enters is Family.CHANNEL_BLOCKS and 0 < channels <= MAX_CHANNELS
 
 
 def _comes_from_outside(step: Step, writers: dict[Step, Step]) -> bool:

@@ -23,6 +23,7 @@ class Role(Enum):
     VIEW = auto()  # rearranges its values
     COPY = auto()  # casts or moves them
     HEAVY = auto()  # needs a heavy format
+    POINTWISE = auto()
     OTHER = auto()
 
 
@@ -40,6 +41,10 @@ _ROLES = {
     ),
     Role.COPY: r"cast(like)?|calib(_once)?|io_copy(_once)?|identity|dropout|assign|tensormove",
     Role.HEAVY: r"(?!global).*(conv(?!ert)|matmul|gemm|pool|resize|interp|fullyconnection).*|fc",
+    Role.POINTWISE: (
+        r"(hard_?)?(sigmoid|swish)|(leaky_?|p)?relu6?|tanh|exp|log|sqrt|neg|abs|clip|erf|gelu|silu"
+        r"|softplus|scale|(elementwise_)?(add|sub|mul|div|pow)|realdiv|muls|adds"
+    ),
 }
 
 

@@ -27,7 +27,7 @@ def summarise_plan(
     verdicts = classify(flow)
     for step in flow:
         if step.repacking:
-            collector.add(step.name, times[step], step.repacking, verdicts[step], guessed=False)
+            collector.add(step.name, times[step], step.repacking, verdicts[step], step.name)
     return collector.summary("host", added(times.values()))
 
 

@@ -21,6 +21,7 @@ from tensortap.pipeline.planner.plan import Plan
 
 
 class _Prediction(NamedTuple):
+    name: str
     repacking: Repacking
     verdict: Verdict
     neighbours: list[str]
@@ -40,7 +41,7 @@ class Predictions:
         for step, neighbours in _heavy_sides(flow).items():
             if step.repacking and step.repacking.shape is not None:
                 layers = [name for neighbour in neighbours for name in names[neighbour]]
-                prediction = _Prediction(step.repacking, verdicts[step], layers)
+                prediction = _Prediction(step.name, step.repacking, verdicts[step], layers)
                 self._known[_kind(step.repacking)].append(prediction)
 
     def match(self, repacking: Repacking, neighbours: Iterable[Step]) -> _Prediction | None:
@@ -81,7 +82,9 @@ def _collect_iteration(
             if known and repacking.bytes is None:
                 repacking = repacking._replace(bytes=known.repacking.bytes)
             verdict = known.verdict if known else verdicts[step]
-            collector.add(task.name, task.duration_us, repacking, verdict, guessed=known is None)
+            collector.add(
+                task.name, task.duration_us, repacking, verdict, known.name if known else None
+            )
         elif task.is_transdata:
             collector.add_unknown(task.name, task.duration_us)
 

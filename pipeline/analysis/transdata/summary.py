@@ -37,6 +37,7 @@ class ConversionRow:
     """One run of one conversion. Without formats, nothing but its time is known.
 
     One that only returns to a heavy format has the culprit of the avoidable one that it `undoes`.
+    With a model, `predicted` is its name there, and `removed_by` the rewrite that would remove it.
     """
 
     name: str
@@ -51,6 +52,9 @@ class ConversionRow:
     reason: Reason | None = None
     guessed: bool | None = None
     undoes: Culprit | None = None
+    predicted: str | None = None
+    removed_by: str | None = None
+    advice: str | None = None
 
     @property
     def culprit(self) -> Culprit | None:
@@ -80,6 +84,33 @@ class CategorySummary:
 
 
 @dataclass(frozen=True, slots=True)
+class AppliedRewrite:
+    """What it is predicted to save, and the multiply-accumulates that it adds."""
+
+    name: str
+    layers: Sequence[str]
+    conversions: int
+    bytes: int
+    work: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LayoutFix:
+    """All but `snr_db`, the written file's against the model, are predictions."""
+
+    path: str
+    count_before: int
+    count_after: int
+    bytes_before: int
+    bytes_after: int
+    work_before: int
+    work_after: int
+    snr_db: float
+    rewrites: Sequence[AppliedRewrite]
+    remaining: Sequence[ConversionRow]
+
+
+@dataclass(frozen=True, slots=True)
 class TransDataSummary:
     """`count` is of the conversions that ran. A table of totals has no `conversions` for them.
 
@@ -94,6 +125,8 @@ class TransDataSummary:
     categories: dict[Category, CategorySummary]
     conversions: Sequence[ConversionRow] = ()
     ranking: Sequence[Saving] = ()
+    fix: LayoutFix | None = None
+    aipp_config: str | None = None
 
     @property
     def guessed(self) -> bool:
@@ -110,13 +143,27 @@ class ConversionCollector:
         self._rows.append(ConversionRow(name, duration_us))
 
     def add(
-        self, name: str, duration_us: float, repacking: Repacking, verdict: Verdict, guessed: bool
+        self,
+        name: str,
+        duration_us: float,
+        repacking: Repacking,
+        verdict: Verdict,
+        predicted: str | None,
     ) -> None:
+        guessed = predicted is None
         category, culprit = verdict.reason.category, fields_of(Culprit.of(verdict, guessed))
         left = verdict.undoes
         undoes = Culprit.of(left, guessed) if left and left.reason.avoidable else None
         self._rows.append(
-            ConversionRow(name, duration_us, *repacking, category, **culprit, undoes=undoes)
+            ConversionRow(
+                name,
+                duration_us,
+                *repacking,
+                category,
+                **culprit,
+                undoes=undoes,
+                predicted=predicted,
+            )
         )
 
     def summary(self, source: TimeSource, total_us: float) -> TransDataSummary:

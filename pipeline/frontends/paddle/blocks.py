@@ -74,7 +74,7 @@ class _Walker:
 
     def add(self, ops: Iterable[Op], depth: int) -> list[Layer]:
         """Returns the layers that stand directly in this block."""
-        own = []
+        own = list[Layer]()
         for op in ops:
             number = next(self._numbers)
             if op.kind in CONTROL_OPS and not op.outputs.get("Out"):

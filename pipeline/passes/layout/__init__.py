@@ -1,1 +1,1 @@
-"""Rewrites that compute the same with fewer layout conversions, one to a file."""
+"""Rewrites that keep a model's function, and may spare it layout conversions."""

@@ -7,6 +7,7 @@ from tensortap.ops.layouts.ascend import FRACTAL_NZ, FRACTAL_Z, NC1HWC0, NDC1HWC
 from tensortap.ops.tensors import BFLOAT16, Shape
 from tensortap.pipeline.ir.facts import Facts
 from tensortap.pipeline.ir.graph import Layer, Node
+from tensortap.pipeline.targets.ascend.aipp import MAX_CHANNELS
 
 FIVE_D, SIX_D, NZ, FILTERS = NC1HWC0.name, NDC1HWC0.name, FRACTAL_NZ.name, FRACTAL_Z.name
 
@@ -65,6 +66,13 @@ class FormatRules:
         dtype = self.facts.dtypes[tensor]
         return (dtype.kind in "fiu" and dtype.itemsize <= 4) or dtype == BFLOAT16
 
+    def is_image(self, tensor: str) -> bool:
+        return len(shape := self._shape(tensor) or ()) == 4 and shape[1] <= MAX_CHANNELS
+
+    def is_row(self, heavy: str | None, tensor: str) -> bool:
+        """A 1-D window runs as a 2-D one, between reshapes that no format passes."""
+        return heavy == FIVE_D and len(self._shape(tensor) or ()) == 3
+
     def working_nodes(self, layer: Layer) -> list[Node]:
         """Those that read values on the device. The compiler folds the others."""
         return [
@@ -91,7 +99,9 @@ class FormatRules:
 
     def _takes(self, node: Node, heavy: str) -> bool:
         tensors = [n for n in self._computed((*node.inputs, *node.outputs)) if self._shape(n) != ()]
-        if not tensors or not all(self.holds(heavy, name) for name in tensors):
+        if not tensors or not all(
+            self.holds(heavy, x) and not self.is_row(heavy, x) for x in tensors
+        ):
             return False
         shapes = [self.facts.shapes[name] for name in tensors]
         rank = len(shapes[0])

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
 
+from tensortap.ops.layouts.ascend import c0_of
+from tensortap.ops.tensors import FLOAT16
 from tensortap.pipeline.ir.facts import Facts
 from tensortap.pipeline.ir.flow import scopes
 from tensortap.pipeline.ir.graph import Conversion, Graph, Layer
@@ -36,8 +38,9 @@ _FUSIONS = rewriting(
 class _Placement:
     """The heavy format of each layer that runs in one, and of the tensors that it writes."""
 
-    def __init__(self, graph: Graph, rules: FormatRules) -> None:
+    def __init__(self, graph: Graph, rules: FormatRules, aipp: bool) -> None:
         self.graph, self.rules = graph, rules
+        self.through_aipp = {x.name for x in graph.inputs if aipp and rules.is_image(x.name)}
         self.taken = {name for _, node in graph.nodes() for name in node.outputs}
         self.taken.update(graph.weights, (given.name for given in graph.inputs))
         self.taken.update(layer.name for layer in graph.layers)
@@ -67,8 +70,11 @@ class _Placement:
         if tensor in self.rules.facts.static or (reader and not self.rules.working_nodes(reader)):
             return []
         held, wanted = self.tensors.get(tensor), reader and self._read_as(reader, tensor)
-        steps = [Conversion(held, _PLAIN_SIDES[held])] if held and held != wanted else []
-        steps += [Conversion(_PLAIN_SIDES[wanted], wanted)] if wanted and held != wanted else []
+        if tensor in self.through_aipp and wanted == FIVE_D:
+            return []
+        changes = held != wanted or self.rules.is_row(held, tensor)
+        steps = [Conversion(held, _PLAIN_SIDES[held])] if held and changes else []
+        steps += [Conversion(_PLAIN_SIDES[wanted], wanted)] if wanted and changes else []
         layers, source = [], tensor
         for formats in steps:
             output = f"{tensor}/{formats.output_format}"
@@ -102,15 +108,25 @@ class _Placement:
         return heavy and self.rules.read_as(layer, heavy, tensor)
 
 
-def _place(graph: Graph, facts: Facts, precision: str, *, heavy_products: bool) -> Graph:
-    placement = _Placement(graph, FormatRules(facts, heavy_products))
+def _place(
+    graph: Graph, facts: Facts, precision: str, *, heavy_products: bool, aipp: bool = False
+) -> Graph:
+    placement = _Placement(graph, FormatRules(facts, heavy_products), aipp)
     graph = insert_conversions(graph, placement.route)
     return replace(graph, layers=tuple(placement.labelled(x, precision) for x in graph.layers))
 
 
 def _target(name: str, heavy_products: bool) -> Target:
     place = functools.partial(_place, heavy_products=heavy_products)
-    return Target(name, "fp16", (_FUSIONS,), place, scheme=ASCEND)
+    return Target(
+        name,
+        "fp16",
+        (_FUSIONS,),
+        place,
+        scheme=ASCEND,
+        block=c0_of(FLOAT16),
+        place_with_aipp=functools.partial(place, aipp=True),
+    )
 
 
 TARGETS = (_target("ascend310", heavy_products=True), _target("ascend910b", heavy_products=False))

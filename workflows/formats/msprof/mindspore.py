@@ -67,7 +67,7 @@ def read_mindspore(path: Path) -> list[Entry]:
     kernels = dict(_kernels(framework)) if framework.is_file() or framework is path else {}
     if not kernels:
         _log.info(f"Without {framework.name} beside it, the conversions' formats are unknown.")
-    tasks = []
+    tasks = list[Task]()
     for row, duration, count in _timed(detail, _DETAIL):
         name = row["name"]
         op = re.sub(r"-op\d+$", "", name.rpartition("/")[2])

@@ -1,5 +1,6 @@
 """The TransData summary. The lines that people grep for are the vendor's, and never wrap."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -11,9 +12,9 @@ from tensortap.pipeline.analysis.transdata.summary import (
     rows_in,
     time_of,
 )
-from tensortap.pipeline.errors import dims
+from tensortap.pipeline.errors import dims, listing
 from tensortap.workflows.output.text.table import wrapped
-from tensortap.workflows.text import counted, printable, size
+from tensortap.workflows.text import counted, decibels, printable, size
 
 _MAX_ROWS_APART = 200  # beyond this, the runs of one conversion share a row
 _MAX_RANKED = 10
@@ -31,6 +32,10 @@ _CAUSES: dict[str, str] = {
 HOST_TIMES = (
     "These are this host's times, not a device's. The bytes and the causes do not depend on them."
 )
+AIPP_TITLE = (
+    "For AIPP, give this to atc as --insert_op_conf. It takes 8-bit RGB, and follows --scale, "
+    "--mean, --std and --channel-order:"
+)
 GUESSES = (
     "A profile does not say which task reads which, so causes are guesses from the shapes. With "
     "--model, they come from the model's graph."
@@ -43,7 +48,46 @@ NO_FORMATS = (
 
 
 def transdata_text(summary: TransDataSummary, width: int) -> str:
-    return "".join(f"{line}\n" for line in _lines(summary, width))
+    lines = [*_lines(summary, width)]
+    if summary.aipp_config:
+        lines += ["", wrapped(AIPP_TITLE, width), summary.aipp_config]
+    lines += ["", *(wrapped(x, width) for x in said)] if (said := [*fix_lines(summary)]) else []
+    return "".join(f"{line}\n" for line in lines)
+
+
+def fix_lines(summary: TransDataSummary) -> Iterator[str]:
+    if (fix := summary.fix) is None:
+        if names := list(dict.fromkeys(row.name for row in summary.conversions if row.removed_by)):
+            count = counted(len(names), "conversion")
+            yield f"--fix OUT.onnx is predicted to remove {count}: {listing(names)}."
+        return
+    agreement = "exactly" if fix.snr_db == math.inf else f"to {decibels(fix.snr_db)}"
+    yield f"Wrote {fix.path}. Loaded and run, it agrees with the original {agreement}."
+    yield (
+        f"Predicted: from {counted(fix.count_before, 'conversion')} to {fix.count_after:,}, and "
+        f"from {size(fix.bytes_before)} converted to {size(fix.bytes_after)}, for "
+        f"{fix.work_after / max(fix.work_before, 1) - 1:+.1%} work."
+    )
+    if not fix.rewrites:
+        yield "No rewrite is predicted to pay, so the model is as it was."
+    for number, rewrite in enumerate(fix.rewrites, 1):
+        saved = f"{counted(rewrite.conversions, 'conversion')} and {size(rewrite.bytes)} fewer"
+        name = rewrite.name[0].upper() + rewrite.name[1:]
+        yield f"{number}. {name}, for {listing(rewrite.layers)}: {saved}."
+    for row in fix.remaining[:_MAX_RANKED]:
+        yield f"Remains: {row.name}. {row.advice or ''}"
+    if (hidden := len(fix.remaining) - _MAX_RANKED) > 0:
+        yield f"--json lists {hidden} more."
+
+
+def recommendations(summary: TransDataSummary, category: Category) -> list[str]:
+    """About the layers themselves, where a model tells them."""
+    rows = rows_in(category, summary.conversions)
+    own = dict.fromkeys(row.advice for row in rows if row.advice)
+    general = (
+        () if rows and all(row.advice for row in rows) else summary.categories[category].advice
+    )
+    return [*own, *general]
 
 
 def _lines(summary: TransDataSummary, width: int) -> Iterator[str]:
@@ -90,7 +134,7 @@ def _category(
         if details := ", ".join(_details(row, len(runs))):
             yield wrapped(f"   {details}", width)
     yield f"Recommendations of {category}"
-    for number, advice in enumerate(summary.categories[category].advice, 1):
+    for number, advice in enumerate(recommendations(summary, category), 1):
         yield wrapped(f"{number}. {advice}", width)
 
 

@@ -27,7 +27,6 @@ F = TypeVar("F", bound=Callable[..., Result])
 TRANSLATIONS: dict[str, Callable[..., Result]] = {}
 
 _MIN_OPSET, _QUANTIZING_OPSET = 11, 21
-_AXES_AS_INPUT = {"ReduceMax": 18, "ReduceSum": 13, "Squeeze": 13, "Unsqueeze": 13}
 
 
 def translates(name: str) -> Callable[[F], F]:
@@ -76,10 +75,6 @@ class Builder(NodeBuilder):
             raise NotImplementedError(f"where {tensor!r} is no stored weight")
         return self._weights[tensor]
 
-    def stored(self, source: Source) -> str:
-        self._weights[name := self._new_name()] = source
-        return name
-
     def like(self, value: float, tensor: str) -> str:
         return self.constant(value, self.dtype(tensor))
 
@@ -90,12 +85,6 @@ class Builder(NodeBuilder):
         for addend in filter(None, addends):
             tensor = self.emit("Add", tensor, addend)
         return tensor
-
-    def over(self, op: str, tensor: str, *axes: int, **attributes: Any) -> str:
-        """An operator whose axes were once an attribute."""
-        if self.opset < _AXES_AS_INPUT[op]:
-            return self.emit(op, tensor, axes=axes, **attributes)
-        return self.emit(op, tensor, axes, **attributes)
 
     def part(self, tensor: str, axis: int, start: int | str, stop: int | str, step: int = 1) -> str:
         ends = (end if isinstance(end, str) else [end] for end in (start, stop))
