@@ -8,6 +8,8 @@ ON_AARCH64 := tests/ops/formats tests/ops/arithmetic/test_adders.py \
 
 demo: .venv/installed
 	@$(BIN)/tensortap profile example:segmenter --target ascend310 --fill random
+	@echo
+	@$(BIN)/tensortap transdata example:classifier
 
 test: .venv/installed-dev
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)

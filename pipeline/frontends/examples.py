@@ -72,6 +72,17 @@ class _Net:
         scales = self.weight(np.array([1, 1, factor, factor]))
         return self.node("Resize", "resize", x, "", scales, mode="linear")
 
+    def model(self, name: str, inputs: dict[str, int], outputs: dict[str, int]) -> onnx.ModelProto:
+        """Each tensor has the side of its square image, or 0 if it is flat."""
+
+        def typed(tensor: str, side: int) -> onnx.ValueInfoProto:
+            shape: list[str | int] = ["batch", self.channels[tensor], *[side] * (2 if side else 0)]
+            return helper.make_tensor_value_info(tensor, onnx.TensorProto.FLOAT, shape)
+
+        ends = ([typed(*x) for x in sides.items()] for sides in (inputs, outputs))
+        graph = helper.make_graph(self.nodes, name, next(ends), next(ends), self.weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+
 
 def segmenter() -> onnx.ModelProto:
     """Segments a video frame in two classes, from the image and the last frame's features."""
@@ -89,17 +100,27 @@ def segmenter() -> onnx.ModelProto:
     x = net.concat(net.enlarge(net.activated(net.conv(x, 128)), 4), detail)
     x = net.enlarge(net.conv(net.activated(net.separable(x, 128)), 2), 8)
     mask = net.node("Softmax", "mask", x, axis=1)
-
-    def typed(name: str, side: int) -> onnx.ValueInfoProto:
-        shape: list[str | int] = ["batch", net.channels[name], side, side]
-        return helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
-
-    inputs, outputs = (
-        [typed("image", 192), typed("memory", 6)],
-        [typed(mask, 192), typed(features, 6)],
-    )
-    graph = helper.make_graph(net.nodes, "segmenter", inputs, outputs, net.weights)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
+    return net.model("segmenter", {"image": 192, "memory": 6}, {mask: 192, features: 6})
 
 
-EXAMPLES: dict[str, Callable[[], onnx.ModelProto]] = {"segmenter": segmenter}
+def classifier() -> onnx.ModelProto:
+    """Sorts an image into ten classes. It joins two scales of 24 channels, which no block fits."""
+    net = _Net({"image": 3})
+    x = net.activated(net.conv("image", 16, kernel=3, stride=2))
+    for block in _DETAIL_BLOCKS[:3]:
+        x = net.block(x, *block)
+    x = net.concat(x, net.enlarge(net.block(x, 5, 72, 24, 2), 2))
+    x = net.activated(net.conv(x, 64, stride=2))
+    for block in _CONTEXT_BLOCKS[:2]:
+        x = net.block(x, *block)
+    x = net.node("Flatten", "flatten", net.node("GlobalAveragePool", "pool", x))
+    matrix = net.weight(net.random.normal(0, 0.1, (net.channels[x], 10)))
+    classes = net.node("Softmax", "classes", net.node("Gemm", "dense", x, matrix))
+    net.channels[classes] = 10
+    return net.model("classifier", {"image": 128}, {classes: 0})
+
+
+EXAMPLES: dict[str, Callable[[], onnx.ModelProto]] = {
+    "classifier": classifier,
+    "segmenter": segmenter,
+}

@@ -9,6 +9,11 @@ from typing import Any
 from tensortap.pipeline.dispatch.plugins import load_plugin
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.frontends.load import names_a_model
+from tensortap.workflows.compare.conversions import (
+    TransDataComparison,
+    compare_conversions,
+    holds_conversions,
+)
 from tensortap.workflows.compare.limits import limits_for
 from tensortap.workflows.compare.matching import Pair, match
 from tensortap.workflows.compare.measuring import Measurement, measure_all
@@ -38,8 +43,10 @@ _EVIDENT_DB = 10
 
 
 @takes(Metrics, SampleOrDataset, Emulation, Splitting, Placement, min_snr=None)
-def compare(reference: Place, other: Place, **keywords: Any) -> Comparison:
+def compare(reference: Place, other: Place, **keywords: Any) -> Comparison | TransDataComparison:
     """Compare two models, or two run stores, device logs or dumps in any mixture.
+
+    Of two device profiles or two TransData stores, it compares the layout conversions.
 
     The options are the flags of `tensortap compare`. `min_snr` by default suits the coarser side's
     precision. Raises `UserError` where nothing diverges but too little could be compared to call
@@ -53,6 +60,10 @@ def compare(reference: Place, other: Place, **keywords: Any) -> Comparison:
             raise UserError(
                 f"{group.options()[name].flags[0]} is for two models, which compare runs itself."
             )
+    if all(map(holds_conversions, places)):
+        if keywords.get("min_snr") is not None or Metrics.of(keywords).metrics:
+            raise UserError("Conversions have no accuracy. Leave out --metric and --min-snr.")
+        return compare_conversions(*places)
     for plugin in Plugins.of(keywords).plugins:
         load_plugin(plugin)
     return _compare_runs(*places, Metrics.of(keywords), keywords.get("min_snr") is not None)

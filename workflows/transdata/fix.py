@@ -62,7 +62,8 @@ class Rewriter:
         self._before = Cost.of(self._plan, numerics, model.block)
         limit = self._before.work * (1 + max_extra_work)
         self._chooser = Chooser(REWRITES, self._context, self._cost, limit, device_us)
-        self._changes = list(self._chooser.changes(self.graph, self._cost(self.graph)))
+        start = self._cost(self.graph) if self._before.leaving else None
+        self._changes = list(self._chooser.changes(self.graph, start)) if start else []
         self.graph = self._changes[-1].graph if self._changes else self.graph
 
     def explained(
@@ -176,14 +177,10 @@ class Rewriter:
             return False
         return True
 
-    def _context(self, graph: Graph) -> Context:
-        given, other = self._facts(graph, self._shapes), self._other_shapes
-        return Context(
-            graph,
-            given,
-            given if other == self._shapes else self._facts(graph, other),
-            self._model.block,
-        )
+    def _context(self, graph: Graph, leaving: frozenset[str]) -> Context:
+        given, shapes = self._facts(graph, self._shapes), self._other_shapes
+        other = given if shapes == self._shapes else self._facts(graph, shapes)
+        return Context(graph, given, other, self._model.block, leaving)
 
     def _planned(self, graph: Graph) -> Plan:
         return self._model.with_graph(graph).plan(self._feeds, WHOLE, self._numerics)

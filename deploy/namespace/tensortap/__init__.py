@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tensortap.workflows.batch.command import batch
     from tensortap.workflows.batch.result import Batch, open_batch
     from tensortap.workflows.compare.command import compare
+    from tensortap.workflows.compare.conversions import TransDataComparison
     from tensortap.workflows.compare.result import Comparison
     from tensortap.workflows.diagnose.command import diagnose
     from tensortap.workflows.diagnose.result import Diagnosis
@@ -39,6 +40,7 @@ __all__ = [
     "Run",
     "RunFailed",
     "TransData",
+    "TransDataComparison",
     "UserError",
     "apply",
     "batch",
@@ -67,6 +69,7 @@ _HOMES = {
     "Batch": "workflows.batch.result",
     "open_batch": "workflows.batch.result",
     "Comparison": "workflows.compare.result",
+    "TransDataComparison": "workflows.compare.conversions",
     "compare": "workflows.compare.command",
     "Diagnosis": "workflows.diagnose.result",
     "diagnose": "workflows.diagnose.command",

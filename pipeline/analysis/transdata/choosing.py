@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tensortap.ops.layouts.ascend import NC1HWC0
 from tensortap.pipeline.analysis.transdata.planned import plan_flow
 from tensortap.pipeline.ir.graph import Graph
 from tensortap.pipeline.numerics.policy import Numerics
@@ -13,10 +14,14 @@ from tensortap.pipeline.planner.work import padded_macs
 
 
 class Cost(NamedTuple):
-    """The bytes of each conversion, and the multiply-accumulates as the target pads them."""
+    """The bytes of each conversion, and the multiply-accumulates as the target pads them.
+
+    `leaving` are the images that are converted out of their blocks.
+    """
 
     conversions: Mapping[str, int]
     work: int
+    leaving: frozenset[str]
 
     @classmethod
     def of(cls, plan: Plan, numerics: Numerics, block: int) -> "Cost":
@@ -24,6 +29,11 @@ class Cost(NamedTuple):
         return cls(
             {step.name: step.repacking.bytes or 0 for step in steps if step.repacking},
             sum(padded_macs(node, plan.facts, block) for _, node in plan.graph.nodes()),
+            frozenset(
+                layer.inputs[0]
+                for layer in plan.graph.layers
+                if layer.conversion and layer.conversion.input_format == NC1HWC0.name
+            ),
         )
 
     @property
@@ -58,7 +68,7 @@ class Chooser:
     """
 
     rewrites: Sequence[Rewrite]
-    context: Callable[[Graph], Context]
+    context: Callable[[Graph, frozenset[str]], Context]
     cost: Callable[[Graph], Cost]
     max_work: float
     device_us: Mapping[str, float]
@@ -69,7 +79,7 @@ class Chooser:
 
         Each round ranks every attempt once, and then makes them anew in that order.
         """
-        context, has_changed = self.context(graph), True
+        context, has_changed = self.context(graph, cost.leaving), True
         while has_changed:
             tried = (
                 (rewrite, key, self._change(rewrite, attempt, cost))
@@ -88,7 +98,8 @@ class Chooser:
                     self.too_costly.append(change)
                     continue
                 yield change
-                context, cost, has_changed = self.context(change.graph), change.after, True
+                cost, has_changed = change.after, True
+                context = self.context(change.graph, cost.leaving)
 
     def _change(self, rewrite: Rewrite, attempt: Attempt, before: Cost) -> Change | None:
         """If it saves."""
@@ -98,7 +109,9 @@ class Chooser:
         change = Change(rewrite, layers, graph, before, self.cost(graph))
         if change.after.saves_on(before):
             return change
-        following = rewrite.attempts(self.context(graph)).values() if is_partial else ()
+        if not is_partial:
+            return None
+        following = rewrite.attempts(self.context(graph, change.after.leaving)).values()
         for second in filter(None, (attempt() for attempt in following)):
             if (after := self.cost(second.graph)).saves_on(before):
                 return Change(rewrite, layers + second.layers, second.graph, before, after)

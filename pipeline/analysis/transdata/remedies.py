@@ -15,8 +15,8 @@ _GENERAL = {
     Reason.REORDER: "{} needs another order, so nothing can remove it.",
     Reason.ROUND_TRIP: "{} takes the tensor straight back.",
     Reason.BETWEEN: (
-        "{} needs the other heavy format. It goes only if all the products here become "
-        "convolutions, which those of two computed tensors cannot."
+        "{} needs the other heavy format. A product with stored weights can be a convolution "
+        "instead, and one of two computed tensors cannot."
     ),
 }
 
@@ -25,6 +25,10 @@ class Remedies:
     def __init__(self, plan: Plan, block: int) -> None:
         self._layers, self._shapes = {x.name: x for x in plan.graph.layers}, plan.facts.shapes
         self._static, self._block = plan.facts.static, block
+        self._to_blocks = set[str]()  # the tensors from which a conversion can be reached
+        for layer in reversed(plan.graph.layers):
+            if layer.conversion or not self._to_blocks.isdisjoint(layer.outputs):
+                self._to_blocks.update(layer.inputs)
 
     def advice(self, row: ConversionRow) -> str | None:
         if row.undoes:
@@ -36,6 +40,11 @@ class Remedies:
             return "Each 1-D window is converted on both sides. A run of 2-D ones would not be."
         if row.reason in _GENERAL:
             return _GENERAL[row.reason].format(layer.name)
+        if layer.op != "Concat" and self._to_blocks.isdisjoint(layer.outputs):
+            return (
+                f"No layer after {layer.name} needs blocks, and outputs are plain, so it can be "
+                "moved but not removed."
+            )
         return self._about(layer, row.reason, row.input_format)
 
     def _about(self, layer: Layer, reason: Reason, layout: str | None) -> str:

@@ -77,7 +77,8 @@ class Draft(NodeBuilder):
         alive = set(kept).union(
             old.difference(needed_layers(graph.layers, graph.outputs, graph.lods))
         )
-        names = tuple(layer.name for layer in graph.layers if layer not in alive)
+        lost = (layer for layer in graph.layers if layer not in alive)
+        names = tuple(x.name for x in lost if self.context.lengths(x.outputs[0]))  # not of shapes
         new = _without_copies(kept, old, set(graph.outputs), {x.name for x in graph.inputs})
         return Proposal(names, replace(graph, layers=new, weights=self.weights).pruned())
 

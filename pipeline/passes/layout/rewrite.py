@@ -25,12 +25,16 @@ class Length(NamedTuple):
 
 @dataclass(frozen=True)
 class Context:
-    """Each layer of `graph` is one node, and has its op. `block` is the target's, in channels."""
+    """Each layer of `graph` is one node, and has its op. `block` is the target's, in channels.
+
+    `leaving` are the images that the target converts out of their blocks.
+    """
 
     graph: Graph
     facts: Facts
     other_facts: Facts
     block: int
+    leaving: frozenset[str]
 
     @cached_property
     def wiring(self) -> Wiring:

@@ -11,9 +11,15 @@ _CHANNELS_FIRST = (0, 3, 1, 2)
 
 def _attempts(context: Context) -> dict[str, Attempt]:
     """One that brings channels-last data in is where a run ends, and starts none."""
-    turns = (x for x in layers_with(context, "Transpose") if len(context.lengths(x.inputs[0])) == 4)
-    seeds = [x for x in turns if tuple(x.nodes[0].attributes.get("perm", ())) != _CHANNELS_FIRST]
-    return carrying(context, [x for x in seeds if context.wiring.readers[x.outputs[0]]])
+    turns = (x for x in layers_with(context, "Transpose") if x.inputs[0] in context.leaving)
+    seeds = [
+        layer
+        for layer in turns
+        if len(context.lengths(layer.inputs[0])) == 4
+        and tuple(layer.nodes[0].attributes.get("perm", ())) != _CHANNELS_FIRST
+        and context.wiring.readers[layer.outputs[0]]
+    ]
+    return carrying(context, seeds)
 
 
 REWRITE = Rewrite("transposes that cancel, with the layers between them on channels", _attempts)

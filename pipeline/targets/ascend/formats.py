@@ -98,7 +98,8 @@ class FormatRules:
         return self.facts.shapes.get(name)
 
     def _takes(self, node: Node, heavy: str) -> bool:
-        tensors = [n for n in self._computed((*node.inputs, *node.outputs)) if self._shape(n) != ()]
+        results = node.outputs[:1] if node.op == "Dropout" else node.outputs  # not its mask
+        tensors = [n for n in self._computed((*node.inputs, *results)) if self._shape(n) != ()]
         if not tensors or not all(
             self.holds(heavy, x) and not self.is_row(heavy, x) for x in tensors
         ):

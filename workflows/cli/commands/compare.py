@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from tensortap.pipeline.errors import UserError
 from tensortap.workflows.cli import options
 from tensortap.workflows.cli.output import print_result
 from tensortap.workflows.options.groups import (
@@ -37,14 +38,17 @@ def compare(
     """Find the first tensor that differs between two models or runs. Exits with 1 if one does.
 
     Two models are run here, the second with the flags for emulation. A run may be a run store, a
-    Paddle-Lite log or dump folder, .npy files, an .npz, or Polygraphy's JSON.
+    Paddle-Lite log or dump folder, .npy files, an .npz, or Polygraphy's JSON. Of two msprof exports
+    or TransData stores, it tells which conversions went.
 
     Example: tensortap compare run.zarr device.log
     """
     from tensortap.workflows.compare.command import compare as compared
+    from tensortap.workflows.compare.conversions import TransDataComparison
     from tensortap.workflows.options.paths import check_new_file
     from tensortap.workflows.output.text.comparison import comparison_text
     from tensortap.workflows.output.text.junit import write_junit
+    from tensortap.workflows.output.text.transdata import changes_text
 
     if html is not None:
         from tensortap.workflows.output.html.publish import destination, report
@@ -53,8 +57,13 @@ def compare(
     if junit is not None:
         check_new_file(Path(junit).expanduser(), overwrite)
     comparison = compared(reference, other, **keywords)
+    if junit is not None and isinstance(comparison, TransDataComparison):
+        raise UserError("--junit reports on outputs, and conversions have none. Leave it out.")
     if html is not None:
         report(comparison, html, overwrite=overwrite)
+    if isinstance(comparison, TransDataComparison):
+        print_result(comparison, lambda found, width: changes_text(found._changes, width), json)
+        return False
     if junit is not None:
         write_junit(comparison, Path(junit).expanduser())
     print_result(comparison, partial(comparison_text, every_row=every_row), json)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tensortap.pipeline.analysis.transdata.changes import ConversionChanges
 from tensortap.pipeline.analysis.transdata.classifier import Category
 from tensortap.pipeline.analysis.transdata.summary import (
     ConversionRow,
@@ -20,10 +21,15 @@ from tensortap.workflows.output.html.page import Card, Page, Section
 from tensortap.workflows.output.html.plots import BLUE, FAINT, add_tooltip, new_plot
 from tensortap.workflows.output.html.table import SHAPE, Entry, Field, Table, duration
 from tensortap.workflows.output.text.transdata import (
+    AIPP_TITLE,
     GUESSES,
     HOST_TIMES,
     NO_FORMATS,
     cause_words,
+    changes_details,
+    changes_headline,
+    fix_lines,
+    recommendations,
     why_converted,
 )
 from tensortap.workflows.profile.overview import Headline
@@ -37,6 +43,7 @@ _CONVERSIONS = (
     *(Field("Runs", "runs", whole), Field("Moves", "bytes", size), _TIME, _SHARE),
 )
 _SAVINGS = (Field("Cause", "because"), Field("Conversions", "count", whole), _TIME, _SHARE)
+_DIFFERENCES = (_FORMATS, SHAPE, Field("Conversions", "count", whole), _TIME, _CAUSE)
 
 
 def transdata_page(summary: TransDataSummary) -> Page:
@@ -47,7 +54,30 @@ def transdata_page(summary: TransDataSummary) -> Page:
         "In all tasks": duration(summary.total_us),
     }
     setup, sections = f"{summary.time_source} times", list(conversion_sections(summary))
+    cards = [Card("Rewrites", lines=lines)] if (lines := list(fix_lines(summary))) else []
+    if summary.aipp_config:
+        cards.append(Card("AIPP", lines=[AIPP_TITLE], code=summary.aipp_config.splitlines()))
+    sections += [Section("Fewer conversions", cards=cards)] if cards else []
     return Page("TransData", setup, _headline(summary), key_numbers, sections)
+
+
+def changes_page(changes: ConversionChanges) -> Page:
+    key_numbers = {
+        "Conversions before": whole(changes.count_before),
+        "Conversions after": whole(changes.count_after),
+        "Share before": f"{changes.percent_before:.2f}%",
+        "Share after": f"{changes.percent_after:.2f}%",
+    }
+    sections = [Section("Time", " ".join(changes_details(changes)))]
+    for title, differences in (("Gone", changes.removed), ("New", changes.added)):
+        entries = [
+            fields_of(x)
+            | {"formats": f"{x.input_format} → {x.output_format}", "because": ", ".join(x.causes)}
+            for x in differences
+        ]
+        sections += [Section(title, "", table=Table(_DIFFERENCES, entries))] if entries else []
+    headline = Headline("neutral", changes_headline(changes))
+    return Page("TransData", f"{changes.time_source} times", headline, key_numbers, sections)
 
 
 def _headline(summary: TransDataSummary) -> Headline:
@@ -67,7 +97,10 @@ def conversion_sections(summary: TransDataSummary) -> Iterator[Section]:
     categories = {n: c for n, c in summary.categories.items() if rows_in(n, summary.conversions)}
     if ranked := sorted(categories.items(), key=lambda item: -item[1].percent):
         caveats = [HOST_TIMES] * (summary.time_source == "host") + [GUESSES] * summary.guessed
-        cards = [Card(f"{c.percent:.1f}% of the time", name.value, c.advice) for name, c in ranked]
+        cards = [
+            Card(f"{c.percent:.1f}% of the time", name.value, recommendations(summary, name))
+            for name, c in ranked
+        ]
         caption = " ".join(["A segment is one conversion.", *caveats])
         plot = _bars([name.value for name, _ in ranked], entries)
         yield Section("Conversions by category", caption, [plot], cards)

@@ -11,12 +11,13 @@ from tensortap.pipeline.store.locations import is_url, located
 from tensortap.pipeline.store.reader import read_kind
 from tensortap.workflows.batch.result import Batch, open_batch
 from tensortap.workflows.batch.summary import JobSummary
+from tensortap.workflows.compare.conversions import TransDataComparison
 from tensortap.workflows.compare.result import Comparison
 from tensortap.workflows.diagnose.result import Diagnosis, open_diagnosis
 from tensortap.workflows.options.paths import check_new_file
 from tensortap.workflows.output.html.batch import batch_entries, batch_page
 from tensortap.workflows.output.html.comparison import comparison_entries, comparison_page
-from tensortap.workflows.output.html.conversions import transdata_page
+from tensortap.workflows.output.html.conversions import changes_page, transdata_page
 from tensortap.workflows.output.html.diagnosis import diagnosis_entries, diagnosis_page
 from tensortap.workflows.output.html.overlay import overlay
 from tensortap.workflows.output.html.page import Page, page_html
@@ -28,7 +29,9 @@ from tensortap.workflows.quantize.result import Quantization, open_quantization
 from tensortap.workflows.text import as_json
 from tensortap.workflows.transdata.command import TransData, open_transdata
 
-Result: TypeAlias = Run | Diagnosis | Batch | TransData | Comparison | Quantization
+Result: TypeAlias = (
+    Run | Diagnosis | Batch | TransData | Comparison | TransDataComparison | Quantization
+)
 
 _log = logging.getLogger(__name__)
 _OVERLAY = ".json"
@@ -110,6 +113,8 @@ def _page(result: Result) -> Page:
             return batch_page(result._summary)
         case TransData():
             return transdata_page(result._summary)
+        case TransDataComparison():
+            return changes_page(result._changes)
         case Comparison():
             return comparison_page(result)
         case Quantization():

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
+from tensortap.pipeline.analysis.transdata.changes import ConversionChanges
 from tensortap.pipeline.analysis.transdata.classifier import Category, Reason
 from tensortap.pipeline.analysis.transdata.summary import (
     ConversionRow,
@@ -80,14 +81,47 @@ def fix_lines(summary: TransDataSummary) -> Iterator[str]:
         yield f"--json lists {hidden} more."
 
 
+def changes_text(changes: ConversionChanges, width: int) -> str:
+    lines = [changes_headline(changes), *changes_details(changes)]
+    for title, differences in (("Gone:", changes.removed), ("New:", changes.added)):
+        lines += ["", title] if differences else []
+        for found in differences:
+            shape = "" if found.shape is None else f" {dims(found.shape)}"
+            causes = f", for {listing(found.causes)}" if found.causes else ""
+            lines.append(
+                f"{found.count:,} x {found.input_format} to {found.output_format}{shape}, "
+                f"{found.duration_us:.1f} us{causes}"
+            )
+    return "".join(f"{wrapped(line, width)}\n" for line in lines)
+
+
+def changes_headline(changes: ConversionChanges) -> str:
+    return (
+        f"Conversions: {changes.count_before:,} to {changes.count_after:,}, and "
+        f"{changes.percent_before:.2f}% to {changes.percent_after:.2f}% of the time."
+    )
+
+
+def changes_details(changes: ConversionChanges) -> Iterator[str]:
+    yield (
+        f"They take {abs(changes.saved_us):.1f} us {'more' if changes.saved_us < 0 else 'less'}: "
+        f"{changes.transdata_us_before:.1f} to {changes.transdata_us_after:.1f} us. All tasks: "
+        f"{changes.total_us_before:.1f} to {changes.total_us_after:.1f} us."
+    )
+    if changes.time_source == "host":
+        yield "These are predicted conversions, with this host's times and not a device's."
+    if not changes.has_formats:
+        yield "A side has no formats, so which conversions went is unknown."
+
+
 def recommendations(summary: TransDataSummary, category: Category) -> list[str]:
     """About the layers themselves, where a model tells them."""
     rows = rows_in(category, summary.conversions)
-    own = dict.fromkeys(row.advice for row in rows if row.advice)
-    general = (
-        () if rows and all(row.advice for row in rows) else summary.categories[category].advice
-    )
-    return [*own, *general]
+    slowest = sorted(rows, key=lambda row: (bool(row.undoes), -row.duration_us))
+    own = list(dict.fromkeys(row.advice for row in slowest if row.advice))
+    general = () if all(row.advice for row in rows) else summary.categories[category].advice
+    hidden = [f"--json lists {len(own) - _MAX_RANKED} more."] * (len(own) > _MAX_RANKED)
+    return [*own[:_MAX_RANKED], *general, *hidden]
 
 
 def _lines(summary: TransDataSummary, width: int) -> Iterator[str]:
