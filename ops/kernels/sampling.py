@@ -112,7 +112,7 @@ def deform_conv(
     for number, tap in enumerate(np.ndindex(*w.shape[2:])):
         places = zip(
             window,
-            np.indices(positions, x.dtype),
+            np.indices(positions, np.float64),  # so that a whole place survives its scaling
             tap,
             shifts[:, number].swapaxes(0, 1),
             strict=True,

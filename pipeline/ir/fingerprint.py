@@ -8,6 +8,9 @@ import numpy as np
 
 from tensortap.pipeline.ir.sources import FileSource, MemorySource, read_whole
 
+# A field with this mark counts only where it holds something, so that stored batches resume.
+OPTIONAL = "optional"
+
 
 def fingerprint(*values: object) -> str:
     """Of graphs and their weights, arrays, and plain values in any nesting."""
@@ -29,10 +32,8 @@ def _feed(update: Callable[[bytes], None], value: object) -> None:
     elif isinstance(value, (FileSource, MemorySource)):
         _feed(update, read_whole(value))
     elif dataclasses.is_dataclass(value):
-        _feed(
-            update,
-            [getattr(value, field.name) for field in dataclasses.fields(value) if field.compare],
-        )
+        fields = ((x, getattr(value, x.name)) for x in dataclasses.fields(value) if x.compare)
+        _feed(update, [held for x, held in fields if OPTIONAL not in x.metadata or held])
     elif isinstance(value, Mapping):
         _feed(update, list(value.items()))
     elif isinstance(value, (set, frozenset)):

@@ -12,6 +12,7 @@ import onnx
 from tensortap.ops.formats.grids import Grid
 from tensortap.ops.tensors import DType
 from tensortap.pipeline.errors import UserError
+from tensortap.pipeline.ir.fingerprint import OPTIONAL
 from tensortap.pipeline.ir.sources import Source
 
 
@@ -141,7 +142,7 @@ class Graph:
     weights: Mapping[str, Source]
     lods: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     device_names: Mapping[str, str] = field(default_factory=dict)
-    grids: Mapping[str, Grid] = field(default_factory=dict)
+    grids: Mapping[str, Grid] = field(default_factory=dict, metadata={OPTIONAL: True})
     # These change no value that a run computes, so they are no part of its fingerprint.
     overridable: tuple[Input, ...] = field(default=(), compare=False)
     header: Header = field(default_factory=Header, compare=False)

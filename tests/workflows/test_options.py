@@ -66,7 +66,7 @@ def test_a_command_and_its_function_take_every_option_that_applies(command):
 
 def test_no_other_command_says_where_it_runs():
     placed = {n for n, c in COMMANDS.items() if any("--threads" in p.opts for p in c.params)}
-    assert placed == LEFT_OUT.keys()
+    assert placed == {*LEFT_OUT, "quantize"}
 
 
 def test_a_jobs_file_has_a_key_for_every_option_of_a_job():

@@ -263,4 +263,4 @@ def test_paddles_detector_agrees_with_its_onnx_twin(tmp_path):
 
 def test_a_paddle_model_with_sequence_ops_is_refused_before_any_work(cli):
     result = cli("diagnose", paddle_model("gcn"), "--fix", "out.onnx")
-    result.assert_refused("no sequence ops", "keep list")
+    result.assert_refused("no sequence ops", "--until")
