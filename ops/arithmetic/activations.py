@@ -8,7 +8,7 @@ from tensortap.ops.arithmetic.device import Device, on_device
 from tensortap.ops.buffers import copy
 from tensortap.ops.formats.floats import FP16
 from tensortap.ops.pointwise.formulas import Term, combined
-from tensortap.ops.pointwise.strips import Opcode
+from tensortap.ops.pointwise.instructions import Opcode
 from tensortap.ops.tensors import Array
 
 _SIXTH = np.float32(np.float16(1 / 6))

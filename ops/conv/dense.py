@@ -11,7 +11,7 @@ from tensortap.ops.conv.windows import Window
 from tensortap.ops.jit.compiled import called, compiled, inlined, readonly
 from tensortap.ops.jit.products import TILE_FILTERS, multiply, multiply_one
 from tensortap.ops.jit.runs import copy_run, run_inside
-from tensortap.ops.jit.scratch import aligned_empty
+from tensortap.ops.jit.scratch import aligned, room_for
 from tensortap.ops.jit.vectors import (
     CACHE_LINE,
     LANES,
@@ -34,7 +34,10 @@ def convolve_dense(image: Array, w: Array, bias: Array, window: Window, out: Arr
 
     All have one type, and `out` is contiguous.
     """
-    _convolve(readonly(image), readonly(w), readonly(bias), out, *panel_layout(window, len(image)))
+    table, lines, offsets, channels, pitch, *panels = panel_layout(window, len(image))
+    rooms = room_for(channels * pitch + PAIR, image.dtype), room_for(len(offsets), image.dtype)
+    given = readonly(image), readonly(w), readonly(bias), out, *rooms, np.empty_like(lines)
+    _convolve(*given, table, lines, offsets, channels, pitch, *panels)
 
 
 @compiled
@@ -43,6 +46,9 @@ def _convolve(
     w: Array,
     bias: Array,
     out: Array,
+    room: Array,
+    last_patch: Array,
+    spans: Array,
     window: Array,
     lines: Array,
     offsets: Array,
@@ -55,10 +61,8 @@ def _convolve(
     """Each panel takes a pass for so many `channels`."""
     inputs, taps = len(image), window[0, 1] * window[1, 1] * window[2, 1]
     height, width, position = window[1, 6], window[2, 6], 0
-    spans, scratch = np.empty_like(lines), aligned_empty(channels * pitch + PAIR, image.dtype)
-    last_patch = np.empty(len(offsets), image.dtype)
+    patches, patch = aligned(room), address(last_patch, 0)
     for _ in range(panels):
-        patches, patch = address(scratch, 0), address(last_patch, 0)
         row, column = divmod(position, width)
         count = min(rows, height - row % height) * min(columns, width - column)
         tiled = count - (count % LANES == 1)  # an odd square's last column is not worth a tile

@@ -13,7 +13,7 @@ import numpy as np
 from tensortap.ops.conv.windows import Window
 from tensortap.ops.jit.compiled import compiled, readonly
 from tensortap.ops.jit.runs import copy_run
-from tensortap.ops.jit.scratch import aligned_empty
+from tensortap.ops.jit.scratch import aligned, room_for
 from tensortap.ops.jit.vectors import LANES, address, load, store, zeros
 from tensortap.ops.tensors import Array
 
@@ -24,7 +24,12 @@ def convolve_planes(
     x: Array, filters: Array, bias: Array, sources: Array, window: Window, out: Array
 ) -> None:
     """out[n, f] = x[n, sources[f]] convolved with filters[f]. Planes are flattened."""
-    _convolve(readonly(x), readonly(filters), readonly(bias), sources, out, *_layout(window))
+    layout = _layout(window)
+    size = layout[0]
+    padded_room, sums_room = room_for(size + _TILE, x.dtype), room_for(size + _TILE, x.dtype)
+    padded_room.fill(0)
+    given = readonly(x), readonly(filters), readonly(bias), sources, out, padded_room, sums_room
+    _convolve(*given, *layout[1:])
 
 
 @functools.lru_cache(maxsize=256)
@@ -72,18 +77,17 @@ def _convolve(
     bias: Array,
     sources: Array,
     out: Array,
-    size: int,
+    padded_room: Array,
+    sums_room: Array,
     shifts: Array,
     copies: Array,
     row_starts: Array,
     stride: int,
     columns: int,
 ) -> None:
-    scratch, sums = aligned_empty(size + _TILE, x.dtype), aligned_empty(size + _TILE, x.dtype)
-    scratch[:] = 0
-    target = address(out, 0)
+    padded, sums, target = aligned(padded_room), aligned(sums_room), address(out, 0)
     for number in range(len(x) * len(filters)):
-        (sample, index), padded = divmod(number, len(filters)), address(scratch, 0)
+        sample, index = divmod(number, len(filters))
         plane = address(x, (sample * x.shape[1] + sources[index]) * x.shape[2])
         w, offsets = address(filters, index * len(shifts)), address(shifts, 0)
         for copy in range(len(copies)):
@@ -93,7 +97,7 @@ def _convolve(
             total = zeros(padded, _TILE)
             for tap in range(len(shifts)):
                 total += w[tap] * load(padded, start + offsets[tap], _TILE)
-            store(address(sums, 0), start, total + bias[index])
+            store(sums, start, total + bias[index])
         for row_start in row_starts:
             copy_run(address(sums, row_start), 1, columns, target)
             target = address(target, columns)

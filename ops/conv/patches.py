@@ -4,14 +4,14 @@ Images are (channels, values) and windows have three axes. A *row* is one line o
 the last axis, and a panel is a run of rows, so neither padding nor patches are ever held whole.
 """
 
+import functools
 import math
 
 import numpy as np
 
 from tensortap.ops.buffers import empty
-from tensortap.ops.conv.windows import Window, as_table
+from tensortap.ops.conv.windows import Window
 from tensortap.ops.jit.compiled import compiled
-from tensortap.ops.jit.runs import run_inside
 from tensortap.ops.tensors import Array
 
 _PANEL_VALUES = 1 << 17
@@ -20,7 +20,7 @@ _MIN_COLUMNS = 256  # below this BLAS spends its time packing the filters
 
 def scatter_product(filters: Array, x: Array, window: Window, image: Array) -> None:
     """Add the patches filters (channels * taps, inputs) @ x (inputs, positions) to the image."""
-    table, height = as_table(window), len(filters)
+    height = len(filters)
     row_count, width = window[0].positions * window[1].positions, window[2].positions
     step = math.ceil(max(_PANEL_VALUES // height, _MIN_COLUMNS) / width)
     scratch = empty((height * min(step, row_count) * width,), image.dtype)
@@ -28,27 +28,24 @@ def scatter_product(filters: Array, x: Array, window: Window, image: Array) -> N
         stop = min(first + step, row_count)
         patches = scratch[: height * (stop - first) * width]
         np.matmul(filters, x[:, first * width : stop * width], out=patches.reshape(height, -1))
-        _scatter(image.reshape(-1), patches, table, len(image), first, stop)
+        lines = _lines(window, first, stop)
+        _scatter(image.reshape(-1), patches, lines, len(image), window[2].stride, width)
 
 
-@compiled
-def _lines(table: Array, first_row: int, stop_row: int) -> Array:
+@functools.lru_cache(256)
+def _lines(window: Window, first_row: int, stop_row: int) -> Array:
     """For each tap and row: the positions that fall inside the image, and where the first does."""
-    depth, taps_d, stride_d, dilation_d, before_d, _, _ = table[0]
-    height, taps_h, stride_h, dilation_h, before_h, _, rows = table[1]
-    width, taps_w, stride_w, dilation_w, before_w, _, columns = table[2]
-    lines = np.zeros((taps_d * taps_h * taps_w, stop_row - first_row, 3), np.uint64)
-    for tap in range(len(lines)):
-        shift = tap % taps_w * dilation_w - before_w
-        first, stop = run_inside(shift, stride_w, columns, width)
-        for row in range(first_row, stop_row):
-            d = row // rows * stride_d + tap // taps_w // taps_h * dilation_d - before_d
-            h = row % rows * stride_h + tap // taps_w % taps_h * dilation_h - before_h
-            if 0 <= d < depth and 0 <= h < height and first < stop:
-                lines[tap, row - first_row, 0] = first
-                lines[tap, row - first_row, 1] = stop - first
-                lines[tap, row - first_row, 2] = (d * height + h) * width + first * stride_w + shift
-    return lines.reshape(-1, 3)
+    depth, height, width = window
+    taps = np.indices([axis.taps for axis in window]).reshape(3, -1, 1)
+    d, h, shift = (tap * x.dilation - x.before for tap, x in zip(taps, window, strict=True))
+    fronts, rows = np.divmod(np.arange(first_row, stop_row), height.positions)
+    d, h = d + fronts * depth.stride, h + rows * height.stride
+    first = np.maximum(0, -(shift // width.stride))
+    stop = np.minimum(width.positions, (width.length - 1 - shift) // width.stride + 1)
+    inside = (d >= 0) & (d < depth.length) & (h >= 0) & (h < height.length) & (first < stop)
+    target = (d * height.length + h) * width.length + first * width.stride + shift
+    lines = np.stack([x * inside for x in (first, stop - first, target)], -1)
+    return lines.reshape(-1, 3).astype(np.uint64)
 
 
 # Indices are unsigned below: Numba's check for negative ones stops vectorisation.
@@ -56,10 +53,9 @@ def _lines(table: Array, first_row: int, stop_row: int) -> Array:
 
 @compiled
 def _scatter(
-    image: Array, patches: Array, table: Array, channels: int, first_row: int, stop_row: int
+    image: Array, patches: Array, lines: Array, channels: int, step: int, width: int
 ) -> None:
-    lines = _lines(table, first_row, stop_row)
-    stride, columns = np.uint64(table[2, 2]), np.uint64(table[2, 6])
+    stride, columns = np.uint64(step), np.uint64(width)
     line_start = np.uint64(0)
     for channel in range(channels):
         plane = np.uint64(channel * (image.size // channels))

@@ -1,5 +1,6 @@
 """How loops are compiled: without the GIL, cached on disk, and with NaN and infinity intact."""
 
+import functools
 import logging
 import sys
 import threading
@@ -68,28 +69,49 @@ def _shared_code() -> str:
 
 
 _SHARED_CODE = _shared_code()
+_WHOLE: dict[str, Any] = {"nogil": True, "cache": True, "no_cfunc_wrapper": True}
 _PART = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _INLINED = _PART | {"forceinline": True}
 
 
-def _compile(loop: Loop, *fastmath: str, cache: bool = False, **options: Any) -> Loop:
-    loop.__qualname__ += f"_{_SHARED_CODE}"  # which names its files in the cache
+def _compile(
+    loop: Loop, *fastmath: str, cache: bool = False, jit: Any = numba.njit, **options: Any
+) -> Loop:
+    loop.__qualname__ = f"{loop.__name__}_{_SHARED_CODE}"  # which names its files in the cache
     options |= {"error_model": "numpy", "fastmath": {*fastmath}}
     try:
-        return cast("Loop", numba.njit(cache=cache, **options)(loop))
+        return cast("Loop", jit(cache=cache, **options)(loop))
     except RuntimeError:  # Numba found no folder that it can write to
         _CompilingNote.advice = "To cache them, set NUMBA_CACHE_DIR to a writable folder."
-        return cast("Loop", numba.njit(**options)(loop))
+        return cast("Loop", jit(**options)(loop))
 
 
 def compiled(loop: Loop) -> Loop:
     """Compile with fused multiply-add allowed."""
-    return _compile(loop, "contract", nogil=True, cache=True)
+    return _compile(loop, "contract", **_WHOLE)
 
 
 def compiled_sum(loop: Loop) -> Loop:
     """Compile a loop whose sums may be reordered, which lets it use vector registers."""
-    return _compile(loop, "contract", "reassoc", "nsz", nogil=True, cache=True)
+    return _compile(loop, "contract", "reassoc", "nsz", **_WHOLE)
+
+
+class Addressed:
+    """A C function for `call_at`, compiled and cached by itself when its address is first needed.
+
+    A part that is inlined or called by name is optimised again inside each loop above it.
+    """
+
+    def __init__(self, parameters: str, function: Callable[..., None]) -> None:
+        self._jit = functools.partial(numba.cfunc, f"void({parameters})")
+        self._function, self._lock = function, threading.Lock()
+        self._compiled: Any = None
+
+    def address(self) -> int:
+        with self._lock:
+            if self._compiled is None:
+                self._compiled = _compile(self._function, cache=True, jit=self._jit)
+        return int(self._compiled.address)
 
 
 def inlined(part: Loop) -> Loop:

@@ -34,12 +34,12 @@ _HALF = LANES // 2
 
 @compiled
 def scan(values: Array, sums: Array) -> None:
-    """Of float32 or float64 values."""
-    narrow, rises, row = values.itemsize == 4, np.empty(STRIP + 1, values.dtype), address(sums, 0)
+    """Of float64 values. The strip machine scans those of float32."""
+    rises, row = np.empty(STRIP + 1), address(sums, 0)
     for start in range(0, values.size, STRIP):
         count = min(STRIP, values.size - start)
         strip, upcoming = address(values, start), address(values, start + STRIP)
-        scan_strip(strip, count, start == 0, narrow, address(rises, 0), row, upcoming)
+        scan_strip(strip, count, start == 0, False, address(rises, 0), row, upcoming)
     finish(row, values.size)
 
 

@@ -111,6 +111,21 @@ def even_lanes(call: Call, vector: Any) -> Vector:
     return call.shuffle(vector, [*range(0, vector.type.count, 2)])
 
 
+@primitive(lambda _, vector: vector)
+def is_zero(call: Call, vector: Any) -> Vector:
+    """1 in those lanes, and 0 in the others."""
+    flags = call.builder.fcmp_ordered("==", vector, vector.type(None))
+    return call.builder.uitofp(flags, vector.type)
+
+
+@primitive(lambda _, number, arguments: types.none)
+def call_at(call: Call, number: Any, arguments: Any) -> None:
+    """The C function at an address, whose parameters must have the types in the tuple."""
+    values = cgutils.unpack_tuple(call.builder, arguments)
+    kind = ir.FunctionType(ir.VoidType(), [value.type for value in values])
+    call.builder.call(call.builder.inttoptr(number, kind.as_pointer()), values)
+
+
 @primitive(lambda _: types.int64)
 def ticks(call: Call) -> Any:
     """The processor's cycle counter, or 0 where it has none."""

@@ -11,7 +11,7 @@ from tensortap.ops.kernels.registry import op
 from tensortap.ops.kernels.rules import elementwise
 from tensortap.ops.pointwise.assembly import on_machine
 from tensortap.ops.pointwise.formulas import output_for
-from tensortap.ops.pointwise.strips import Opcode
+from tensortap.ops.pointwise.instructions import Opcode
 from tensortap.ops.tensors import FLOAT32, Array
 
 

@@ -1,5 +1,6 @@
 """Assembles formulas into a routine of the strip machine."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, cast
@@ -9,22 +10,30 @@ import numpy as np
 from tensortap.ops.buffers import empty
 from tensortap.ops.jit.compiled import readonly
 from tensortap.ops.pointwise.formulas import Formula, Term, combined
-from tensortap.ops.pointwise.strips import Instruction, Opcode, Routine
+from tensortap.ops.pointwise.instructions import FUNCTIONS, Opcode
+from tensortap.ops.pointwise.strips import Instruction, Routine
 from tensortap.ops.tensors import FLOAT32, Array
 
 _ROUNDINGS = (Opcode.TO_FP16, Opcode.TO_BF16, Opcode.TO_INTEGER)
 
 
 class Result(NamedTuple):
+    """With a `reference`, which an earlier result computes, its deviation from that is taken."""
+
     formula: Formula
     scanned: bool = False
     stored: bool = True
+    reference: Formula | None = None
 
 
-def assemble(results: Sequence[Result], size: int) -> tuple[Routine, dict[Formula, int]]:
-    """The routine, and the row of sums of each scanned formula.
+# The formulas that a row of sums is of: one for a scan, and two for a comparison.
+Rows = dict[tuple[Formula, ...], int]
 
-    The stored results are its outputs. Each result has an account, and one more takes the time of
+
+def assemble(results: Sequence[Result], size: int) -> tuple[Routine, Rows]:
+    """The stored results are the routine's outputs.
+
+    Each result has an account, and one more takes the time of
     rounding and scanning.
     """
     assembler = _Assembler(size, overhead=len(results))
@@ -63,6 +72,16 @@ def on_machine(opcode: Opcode, x: Array) -> Array:
     return _evaluated(formula, x.size, x).reshape(x.shape)
 
 
+def sums_of(x: Array) -> Array:
+    """The row of a float32 array that is not empty."""
+    return np.asarray(_scanning(x.size).run([x], [])[0][0])
+
+
+@functools.lru_cache(256)
+def _scanning(size: int) -> Routine:
+    return assemble([Result(Term.fetched((size,), 0).formula, True, False)], size)[0]
+
+
 def _evaluated(formula: Formula, size: int, *inputs: Array) -> Array:
     out = empty((size,), FLOAT32)
     if size:
@@ -84,17 +103,23 @@ class _Assembler:
         self.lines: list[_Line] = []
         self.constants = [np.empty(0, FLOAT32)]
         self.inputs: dict[int, int] = {}  # their sizes
-        self.done, self.rows, self.outputs = set[Formula](), dict[Formula, int](), 0
+        self.done, self.rows, self.outputs = set[Formula](), Rows(), 0
 
     def add(self, account: int, result: Result) -> None:
         formula = result.formula
         self._compute(formula, account)
-        if result.scanned and formula not in self.rows:  # a reshape shares its source's row
-            row = self.rows[formula] = len(self.rows)
-            self.lines.append(_Line(Instruction(Opcode.SCAN, self.overhead, row), (formula,)))
+        if result.scanned:
+            self._sum(Opcode.SCAN, formula)
+        if result.reference:
+            self._sum(Opcode.COMPARE, result.reference, formula)
         if result.stored:
             self.lines.append(_Line(Instruction(Opcode.STORE, account, self.outputs), (formula,)))
             self.outputs += 1
+
+    def _sum(self, opcode: Opcode, *formulas: Formula) -> None:
+        if formulas not in self.rows:  # a reshape shares its source's row
+            row = self.rows[formulas] = len(self.rows)
+            self.lines.append(_Line(Instruction(opcode, self.overhead, row), formulas))
 
     def _compute(self, formula: Formula, account: int) -> None:
         if formula in self.done:
@@ -137,6 +162,8 @@ class _Assembler:
                 instruction = instruction._replace(b=stream)
             if instruction.opcode == Opcode.STORE:
                 instruction = instruction._replace(target=outputs[instruction.target])
+            if function := FUNCTIONS.get(instruction.opcode):
+                instruction = instruction._replace(function=function.address())
             instructions.append(instruction)
             free += [registers[read] for read in dict.fromkeys(reads) if last_use[read] == at]
         table = np.array(instructions, np.int64)

@@ -15,7 +15,7 @@ from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
 from tensortap.ops.formats.floats import FloatFormat
 from tensortap.ops.formats.grids import Grid
-from tensortap.ops.pointwise.strips import Opcode
+from tensortap.ops.pointwise.instructions import Opcode
 from tensortap.ops.tensors import FLOAT32, Array, DType, Shape
 
 OPCODES: dict[np.ufunc, Opcode] = {

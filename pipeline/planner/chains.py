@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from tensortap.ops.pointwise.formulas import Formula, Term, Untraceable
-from tensortap.ops.pointwise.strips import Opcode
+from tensortap.ops.pointwise.instructions import Opcode
 from tensortap.ops.tensors import FLOAT32, Array, compute_dtype
 from tensortap.pipeline.errors import KERNEL_ERRORS, layer_failed
 from tensortap.pipeline.planner.program import Chain, Link, Read, Step, Write

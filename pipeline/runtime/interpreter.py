@@ -19,6 +19,7 @@ from tensortap.pipeline.runtime.block_values import BlockValues, OutputBuffers
 from tensortap.pipeline.runtime.precision_state import Output, PrecisionState
 from tensortap.pipeline.runtime.records import R, Records, Tap
 from tensortap.pipeline.runtime.segments import Segment, segments
+from tensortap.pipeline.stats.deviation import Deviation
 from tensortap.pipeline.stats.statistics import Statistics
 
 Tensors = dict[str, Sequence[BlockValues]]
@@ -135,9 +136,10 @@ class _Frame(Generic[R]):
         times = (shares * (kernel_clock() - start)).tolist()
         for layer, seconds in zip(segment.layers, times, strict=False):
             records.add_seconds(layer, seconds)
-        found, scanned = [*map(Statistics.of_sums, sums.tolist())], set()
-        for name, kind, row in segment.scanned:
-            records.add(name, taps[name].record(kind, found[row], 1))
+        rows, scanned = sums.tolist(), set()
+        for name, kind, row, compared in segment.scanned:
+            last = 1 if compared is None else Deviation.of_sums(rows[compared])
+            records.add(name, taps[name].record(kind, Statistics.of_sums(rows[row]), last))
             scanned.add(name)
         for (_, write, _), output in zip(segment.stored, outputs, strict=True):
             self._hold(write, output, write.name in taps and write.name not in scanned)

@@ -17,6 +17,8 @@ class Record(Protocol):
 
 R = TypeVar("R", bound=Record)
 
+_OTHER_SHAPE = Deviation(size=1, nan=1)  # rounding changed a shape, so no value can be trusted
+
 # Sees one block of a tensor while it is in cache, with the type that each precision stores it in.
 # It must not change the values, and may be called again for the same block.
 Tap = Callable[[BlockValues, tuple[DType, ...]], R]
@@ -34,6 +36,20 @@ class StatisticsTap(Generic[R]):
     def __call__(self, seen: BlockValues, stored: tuple[DType, ...]) -> R:
         kind = TensorType(seen.block.extent, stored[0])
         return self.record(kind, Statistics.of(seen.values[0]), int(seen.final))
+
+
+@dataclass(frozen=True, slots=True)
+class DeviationTap(Generic[R]):
+    """Likewise: the last precision's type and statistics, and its deviation from the first."""
+
+    record: Callable[[TensorType, Statistics, Deviation], R]
+
+    def __call__(self, seen: BlockValues, stored: tuple[DType, ...]) -> R:
+        reference, values = seen.values[0], seen.values[-1]
+        alike = reference.shape == values.shape
+        deviation = Deviation.of(reference, values) if alike else _OTHER_SHAPE
+        kind = TensorType(seen.block.extent, stored[-1])
+        return self.record(kind, Statistics.of(values), deviation)
 
 
 class Inside(NamedTuple):

@@ -7,6 +7,7 @@ must see, and a chain is cut into segments where what the taps see would take to
 import functools
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from enum import IntEnum, auto
 from typing import Any, NamedTuple
 
 from tensortap.ops.blocks import Block
@@ -18,7 +19,7 @@ from tensortap.pipeline.numerics.policy import Format
 from tensortap.pipeline.planner.chains import is_constant, traced
 from tensortap.pipeline.planner.program import Chain, Link, Read, Step
 from tensortap.pipeline.runtime.precision_state import PrecisionState
-from tensortap.pipeline.runtime.records import StatisticsTap, Tap
+from tensortap.pipeline.runtime.records import DeviationTap, StatisticsTap, Tap
 
 _MAX_SEEN_VALUES = 2 << 20
 _MAX_KEPT = 8  # of each chain
@@ -27,19 +28,33 @@ _MAX_KEPT = 8  # of each chain
 class Segment(NamedTuple):
     """Its first inputs are the results of the `head`, if it has one, and the others its `reads`.
 
-    Its outputs are the `stored` links' in each precision, and `scanned` has the row of sums of
-    each tensor whose statistics it takes. `layers` are those of the routine's accounts.
+    Its outputs are the `stored` links' in each precision, and `scanned` has, for each tensor
+    whose statistics it takes, their row of sums and perhaps that of its deviation. `layers` are
+    those of the routine's accounts.
     """
 
     head: Step | None
     routine: Routine
     reads: tuple[tuple[int, str, Read], ...]
     stored: tuple[Link, ...]
-    scanned: tuple[tuple[str, TensorType, int], ...]
+    scanned: tuple[tuple[str, TensorType, int, int | None], ...]
     layers: tuple[str, ...]
     frees: tuple[str, ...]
 
 
+class _Sees(IntEnum):
+    NOTHING = auto()
+    STATISTICS = auto()
+    DEVIATION = auto()
+    VALUES = auto()
+
+
+_SEES: dict[type, _Sees] = {
+    type(None): _Sees.NOTHING,
+    StatisticsTap: _Sees.STATISTICS,
+    DeviationTap: _Sees.DEVIATION,
+}
+_Tapped = tuple[Link, _Sees]
 _assembled = weakref.WeakKeyDictionary[Chain, dict[tuple[object, ...], list[Segment]]]()
 
 
@@ -47,8 +62,7 @@ def segments(
     chain: Chain, states: Sequence[PrecisionState], taps: Mapping[str, Tap[Any]]
 ) -> list[Segment]:
     """A run assembles a chain only if no recent one had the same formats in it."""
-    given = [taps.get(link.write.name) for link in chain.links]
-    scans = tuple([isinstance(tap, StatisticsTap) if tap else None for tap in given])
+    scans = tuple([_SEES.get(type(taps.get(x.write.name)), _Sees.VALUES) for x in chain.links])
     policies = (state.numerics for state in states)
     key = scans, *((n.saturate, n.local, n.unbounded, *map(n.of, chain.layers)) for n in policies)
     kept = _assembled.setdefault(chain, {})
@@ -60,14 +74,10 @@ def segments(
     return found
 
 
-# A link, and whether its tap takes statistics alone, sees the values, or is None.
-_Tapped = tuple[Link, bool | None]
-
-
 def _cut(links: Sequence[_Tapped], precisions: int) -> Iterator[Sequence[_Tapped]]:
     start = seen = 0
     for at, (link, scan) in enumerate(links):
-        size = link.block.size * precisions * (scan is False)
+        size = link.block.size * precisions * (scan is _Sees.VALUES)
         if seen and seen + size > _MAX_SEEN_VALUES:
             yield links[start:at]
             start, seen = at, 0
@@ -92,25 +102,29 @@ class _Assembly:
     def segment(self, links: Sequence[_Tapped]) -> Segment:
         frees = [name for link, _ in links for name in link.step.frees]
         results, stored = list[Result](), list[Link]()
+        scanned = list[tuple[str, TensorType, Formula, Formula | None]]()
         for link, scan in links:
-            if is_stored := scan is False or link.write.name not in frees:
+            write, compares = link.write, scan is _Sees.DEVIATION
+            if is_stored := scan is _Sees.VALUES or write.name not in frees:
                 stored.append(link)
+            measured = self.states[-compares] if compares or scan is _Sees.STATISTICS else None
             for state in self.states:
-                formula = self.written[link.write.name, state.number] = self._output(link, state)
-                results.append(Result(formula, bool(scan) and not state.number, is_stored))
-        first, numerics = links[0][0], self.states[0].numerics
+                formula = self.written[write.name, state.number] = self._output(link, state)
+                reference = self.written[write.name, 0] if compares and state is measured else None
+                results.append(Result(formula, state is measured, is_stored, reference))
+                if state is measured:
+                    kind = TensorType(link.block.extent, write.stored_type(state.numerics))
+                    scanned.append((write.name, kind, formula, reference))
+        first = links[0][0]
         routine, rows = assemble(results, first.block.size)
-        scanned = (
-            (w.name, TensorType(block.extent, w.stored_type(numerics)), self.written[w.name, 0])
-            for (_, w, block), scan in links
-            if scan
-        )
         return Segment(
             None if first.step.formula else first.step,
             routine,
             tuple(self.reads),
             tuple(stored),
-            tuple((name, kind, rows[formula]) for name, kind, formula in scanned),
+            tuple(
+                (name, kind, rows[x,], rows[y, x] if y else None) for name, kind, x, y in scanned
+            ),
             tuple(link.step.layer for link, _ in links for _ in self.states),
             tuple(frees),
         )

@@ -1,12 +1,15 @@
 """How far a tensor lies from its reference, as a mergeable record."""
 
 import math
+import operator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tensortap.ops.buffers import contiguous
-from tensortap.ops.jit.compiled import compiled, compiled_sum, readonly
+from tensortap.ops.jit.compiled import readonly
+from tensortap.ops.jit.errors import ERROR, ERRORS, PEAK, ZEROED, compare
 from tensortap.ops.tensors import FLOAT32, Array, compute_dtype
 
 
@@ -38,14 +41,19 @@ class Deviation(NamedTuple):
         narrow = compute_dtype(reference.dtype) == compute_dtype(other.dtype) == FLOAT32
         dtype = FLOAT32 if narrow else np.dtype(np.float64)
         pair = [readonly(contiguous(side, dtype)).ravel() for side in (reference, other)]
-        found = cls(reference.size, *_scan(*pair))
-        return found if math.isfinite(found.noise) else cls(found.size, *_scan_non_finite(*pair))
+        compare(pair[0], pair[1], sums := np.zeros(ERRORS))
+        return cls.of_sums(sums.tolist())
+
+    @classmethod
+    def of_sums(cls, sums: Sequence[float]) -> "Deviation":
+        """The fields are in the order of a row of sums."""
+        return cls._make((int(sums[0]), *sums[1:ZEROED], *map(int, sums[ZEROED:ERRORS])))
 
     def merge(self, following: "Deviation") -> "Deviation":
-        return Deviation._make(a + b for a, b in zip(self, following, strict=True))._replace(
-            largest_error=max(self.largest_error, following.largest_error),
-            peak=max(self.peak, following.peak),
-        )
+        sums = [*map(operator.add, self, following)]
+        sums[ERROR] = max(self.largest_error, following.largest_error)
+        sums[PEAK] = max(self.peak, following.peak)
+        return Deviation._make(sums)
 
     @property
     def non_finite(self) -> int:
@@ -78,48 +86,3 @@ class Deviation(NamedTuple):
 
 # Of a tensor that came out in another shape, or that could not be computed at all.
 INCOMPARABLE = Deviation(noise=math.inf, largest_error=math.inf)
-
-
-@compiled_sum
-def _scan(reference: Array, other: Array) -> tuple[float, float, float, float, float, float, int]:
-    """Magnitudes are ordered as their bits are, and maxima vectorise only for integers."""
-    signal = energy = product = noise = 0.0
-    error_bits = peak_bits = np.int64(0)
-    zeroed = 0
-    for i in range(reference.size):
-        x, y = np.float64(reference[i]), np.float64(other[i])
-        signal += x * x
-        energy += y * y
-        product += x * y
-        noise += (y - x) * (y - x)
-        error_bits = max(error_bits, np.float64(abs(y - x)).view(np.int64))
-        peak_bits = max(peak_bits, np.float64(abs(x)).view(np.int64))
-        zeroed += (y == 0) & (x != 0)
-    error, peak = np.int64(error_bits).view(np.float64), np.int64(peak_bits).view(np.float64)
-    return signal, energy, product, noise, error, peak, zeroed
-
-
-@compiled
-def _scan_non_finite(
-    reference: Array, other: Array
-) -> tuple[float, float, float, float, float, float, int, int, int, int]:
-    signal = energy = product = noise = error = peak = 0.0
-    zeroed = nan = inf = turned_finite = 0
-    for i in range(reference.size):
-        x, y = np.float64(reference[i]).item(), np.float64(other[i]).item()
-        if math.isfinite(x):
-            peak = max(peak, abs(x))
-        if math.isnan(y):
-            nan += not math.isnan(x)
-        elif math.isinf(y):
-            inf += x != y
-        elif not math.isfinite(x):
-            turned_finite += 1
-        else:
-            signal += x * x
-            energy += y * y
-            product += x * y
-            noise += (y - x) * (y - x)
-            error = max(error, abs(y - x))
-            zeroed += y == 0 and x != 0
-    return signal, energy, product, noise, error, peak, zeroed, nan, inf, turned_finite

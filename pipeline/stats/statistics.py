@@ -11,6 +11,7 @@ import numpy as np
 from tensortap.ops.buffers import contiguous
 from tensortap.ops.jit.compiled import readonly
 from tensortap.ops.jit.scan import GROWTH_EPSILON, SUMS, scan
+from tensortap.ops.pointwise.assembly import sums_of
 from tensortap.ops.tensors import FLOAT32, Array, DType
 
 
@@ -39,17 +40,12 @@ class Statistics(NamedTuple):
         if not block.size:
             return cls()
         if block.dtype == FLOAT32:
-            return cls._of_floats(block)
-        found = cls._of_floats(contiguous(block, np.float64))
+            return cls.of_sums(sums_of(block).tolist())
+        scan(readonly(contiguous(block, np.float64)).ravel(), sums := np.empty(SUMS))
+        found = cls.of_sums(sums.tolist(), np.float64)
         if block.dtype.kind in "iu":  # float64 cannot hold every 64-bit integer
             found = found._replace(minimum=block.min().item(), maximum=block.max().item())
         return found._replace(at_limits=_at_limits(block))
-
-    @classmethod
-    def _of_floats(cls, block: Array) -> "Statistics":
-        sums = np.empty(SUMS)
-        scan(readonly(block).ravel(), sums)
-        return cls.of_sums(sums.tolist(), block.dtype.type)
 
     @classmethod
     def of_sums(cls, sums: Sequence[float], kind: type[np.floating] = np.float32) -> "Statistics":

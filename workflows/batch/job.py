@@ -18,7 +18,7 @@ from tensortap.pipeline.engine.execution import execute
 from tensortap.pipeline.engine.executors import Threads
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.ir.fingerprint import fingerprint
-from tensortap.pipeline.runtime.records import Records, StatisticsTap, Tap
+from tensortap.pipeline.runtime.records import DeviationTap, Records, StatisticsTap, Tap
 from tensortap.pipeline.store.locations import located
 from tensortap.pipeline.targets.target import HOST
 from tensortap.workflows.batch.settings import Settings, anchored
@@ -30,7 +30,7 @@ from tensortap.workflows.options.groups import Judging, Preprocessing, RunOption
 
 _log = logging.getLogger(__name__)
 _IMAGE_KEYS = ("size", "scale", "mean", "std", "channel_order")  # in every stored setup
-_IN_FP32 = StatisticsTap(SampleRecord.in_fp32)
+_IN_FP32, _BESIDE_FP32 = StatisticsTap(SampleRecord.in_fp32), DeviationTap(SampleRecord)
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ class Method:
     def _compute(self, sample: Sample, case: Case) -> BatchStatistics:
         (plan, feeds, reference), judgement = case, None
         precisions = [EXACT, self.sampler.numerics] if self.judge else [self.sampler.numerics]
-        tap: Tap[SampleRecord] = SampleRecord.tap if self.judge else _IN_FP32
+        tap: Tap[SampleRecord] = _BESIDE_FP32 if self.judge else _IN_FP32
         try:
             run = execute(plan, feeds, precisions, dict.fromkeys(plan.slots, tap), Threads(1))
         except UserError:

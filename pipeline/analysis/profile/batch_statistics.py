@@ -13,14 +13,12 @@ from tensortap.ops.tensors import FLOAT32, DType, TensorType, compute_dtype, is_
 from tensortap.pipeline.analysis.verdict.records import Failure, Judgement
 from tensortap.pipeline.engine.progress import Flag
 from tensortap.pipeline.planner.plan import Plan
-from tensortap.pipeline.runtime.block_values import BlockValues
 from tensortap.pipeline.runtime.records import Records
 from tensortap.pipeline.stats.deviation import Deviation
 from tensortap.pipeline.stats.statistics import Statistics
 from tensortap.pipeline.store.strict_json import Number, from_json
 
 WORST_KEPT = 10
-_OTHER_SHAPE = Deviation(size=1, nan=1)  # rounding changed a shape, so no value can be trusted
 
 
 class SampleRecord(NamedTuple):
@@ -29,14 +27,6 @@ class SampleRecord(NamedTuple):
     type: TensorType
     statistics: Statistics
     deviation: Deviation | None
-
-    @classmethod
-    def tap(cls, seen: BlockValues, stored: tuple[DType, ...]) -> "SampleRecord":
-        """Of float32, and then the emulated precision."""
-        reference, values = seen.values
-        alike = reference.shape == values.shape
-        deviation = Deviation.of(reference, values) if alike else _OTHER_SHAPE
-        return cls(TensorType(seen.block.extent, stored[-1]), Statistics.of(values), deviation)
 
     @classmethod
     def in_fp32(cls, kind: TensorType, statistics: Statistics, _: int) -> "SampleRecord":

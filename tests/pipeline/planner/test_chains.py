@@ -11,6 +11,7 @@ from tensortap import Profiler, UserError, batch, diagnose
 from tensortap.ops.pointwise.assembly import Result, assemble
 from tensortap.ops.pointwise.formulas import Term
 from tensortap.ops.pointwise.strips import Routine
+from tensortap.pipeline.analysis.profile.batch_statistics import SampleRecord
 from tensortap.pipeline.analysis.profile.taps import MEASURE
 from tensortap.pipeline.engine.execution import execute
 from tensortap.pipeline.engine.executors import Threads
@@ -18,6 +19,7 @@ from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.planner import steps as programs
 from tensortap.pipeline.planner.program import Chain
 from tensortap.pipeline.runtime import segments
+from tensortap.pipeline.runtime.records import DeviationTap
 from tests.support.faults import overflow
 from tests.support.models import (
     Blocks,
@@ -75,6 +77,15 @@ def test_precisions_in_step_share_a_chain_however_it_is_cut(network, blocks, max
         patch.setattr(segments, "_MAX_SEEN_VALUES", max_seen)
         runs = [execute(p, feeds, precisions, taps, Threads(2)) for p in (plan, unchained(plan))]
     np.testing.assert_equal(*((run.records.tensors, run.outputs) for run in runs))
+
+
+@given(pointwise_networks() | networks(), st.sampled_from(["fp16", "bf16"]))
+def test_a_chain_takes_a_deviation_as_its_tap_would(network, name):
+    (model, feeds), precisions = network, [Numerics(), Numerics.named(name, keep=["t2"])]
+    plan = plan_of(model, feeds, 1)
+    taps = dict.fromkeys(plan.slots, DeviationTap(SampleRecord))
+    runs = [execute(p, feeds, precisions, taps, Threads(1)) for p in (plan, unchained(plan))]
+    np.testing.assert_equal(*(run.records.tensors for run in runs))
 
 
 def hard_swish_block():
