@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# An editable install has no bytecode, and Python may be told to write none.
+COMPILE := $(BIN)/python -m compileall -q ops pipeline workflows
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 ON_AARCH64 := tests/ops/formats tests/ops/arithmetic/test_adders.py \
 	tests/pipeline/planner/test_chains.py -k "not another_process"
@@ -7,11 +9,13 @@ ON_AARCH64 := tests/ops/formats tests/ops/arithmetic/test_adders.py \
 .PHONY: demo test test-arm lint bench
 
 demo: .venv/installed
+	@$(COMPILE)
 	@$(BIN)/tensortap profile example:segmenter --target ascend310 --fill random
 	@echo
 	@$(BIN)/tensortap transdata example:classifier
 
 test: .venv/installed-dev
+	@$(COMPILE)
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 test-arm: .venv/installed-dev
@@ -26,6 +30,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 bench: .venv/installed-dev
+	@$(COMPILE)
 	@$(BIN)/python -m tests.benchmarks $(ARGS)
 
 $(BIN)/python:

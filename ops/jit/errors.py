@@ -9,17 +9,16 @@ from tensortap.ops.jit.scan import STRIP
 from tensortap.ops.jit.vectors import (
     LANES,
     Pointer,
+    Vector,
     address,
     filled,
     greater,
-    is_zero,
     lane_max,
-    lane_min,
     lane_sum,
-    lesser,
     load,
-    load_part,
+    magnitude,
     multiply_add,
+    only_second_zero,
     widened,
     zeros,
 )
@@ -41,37 +40,50 @@ def compare(reference: Array, other: Array, sums: Array) -> None:
 
 @inlined_strictly
 def compare_strip(reference: Pointer, other: Pointer, count: int, sums: Pointer) -> None:
-    signal = energy = product = noise = low = high = filled(0.0, _HALF)
-    peak = trough = zeroed = zeros(reference, _HALF)
-    for i in range(0, count, _HALF):
-        if count - i >= _HALF:
-            a, b = load(reference, i, _HALF), load(other, i, _HALF)
-        else:
-            a = load_part(address(reference, i), count - i, _HALF)
-            b = load_part(address(other, i), count - i, _HALF)
-        x, y = widened(a), widened(b)
-        error = y - x
-        signal, energy = multiply_add(x, x, signal), multiply_add(y, y, energy)
-        product, noise = multiply_add(x, y, product), multiply_add(error, error, noise)
-        low, high = lesser(low, error), greater(high, error)
-        trough, peak = lesser(trough, a), greater(peak, a)
-        zeroed += is_zero(b) * (1 - is_zero(a))
+    nothing, zeroed = filled(0.0, _HALF), zeros(reference, LANES)
+    lower: tuple[Vector, ...] = nothing, nothing, nothing, nothing, nothing
+    upper = lower
+    peak, in_vectors = zeroed, count // LANES * LANES
+    for i in range(0, in_vectors, LANES):
+        # In halves: of a whole vector, LLVM gathers the upper half again one value at a time.
+        lower = _with_errors(lower, load(reference, i, _HALF), load(other, i, _HALF))
+        j = i + _HALF
+        upper = _with_errors(upper, load(reference, j, _HALF), load(other, j, _HALF))
+        x, y = load(reference, i, LANES), load(other, i, LANES)
+        peak, zeroed = greater(peak, magnitude(x)), zeroed + only_second_zero(x, y)
+    noise = lane_sum(lower[3] + upper[3])
     sums[SIZE] += count
-    total = lane_sum(noise)
-    if not math.isfinite(total):
-        _compare_non_finite(reference, other, count, sums)
-        return
-    sums[SIGNAL] += lane_sum(signal)
-    sums[ENERGY] += lane_sum(energy)
-    sums[PRODUCT] += lane_sum(product)
-    sums[NOISE] += total
-    sums[ZEROED] += lane_sum(zeroed)
-    sums[ERROR] = max(sums[ERROR], lane_max(high), -lane_min(low))
-    sums[PEAK] = max(sums[PEAK], lane_max(peak), -lane_min(trough))
+    if not math.isfinite(noise):
+        in_vectors = 0
+    else:
+        sums[SIGNAL] += lane_sum(lower[0] + upper[0])
+        sums[ENERGY] += lane_sum(lower[1] + upper[1])
+        sums[PRODUCT] += lane_sum(lower[2] + upper[2])
+        sums[NOISE] += noise
+        sums[ZEROED] += lane_sum(zeroed)
+        sums[ERROR] = max(sums[ERROR], lane_max(greater(lower[4], upper[4])))
+        sums[PEAK] = max(sums[PEAK], lane_max(peak))
+    _one_by_one(
+        address(reference, in_vectors), address(other, in_vectors), count - in_vectors, sums
+    )
 
 
 @inlined_strictly
-def _compare_non_finite(reference: Pointer, other: Pointer, count: int, sums: Pointer) -> None:
+def _with_errors(sums: tuple[Vector, ...], reference: Vector, other: Vector) -> tuple[Vector, ...]:
+    x, y = widened(reference), widened(other)
+    error = y - x
+    return (
+        multiply_add(x, x, sums[0]),
+        multiply_add(y, y, sums[1]),
+        multiply_add(x, y, sums[2]),
+        multiply_add(error, error, sums[3]),
+        greater(sums[4], magnitude(error)),
+    )
+
+
+@inlined_strictly
+def _one_by_one(reference: Pointer, other: Pointer, count: int, sums: Pointer) -> None:
+    """For the end of a strip, and for all of one that has a NaN or an infinity."""
     signal = energy = product = noise = 0.0
     error, peak, zeroed, nan, inf, turned = sums[ERROR], sums[PEAK], 0, 0, 0, 0
     for i in range(count):

@@ -112,10 +112,16 @@ def even_lanes(call: Call, vector: Any) -> Vector:
 
 
 @primitive(lambda _, vector: vector)
-def is_zero(call: Call, vector: Any) -> Vector:
+def magnitude(call: Call, vector: Any) -> Vector:
+    return call.llvm(f"fabs.{mangled(call.result)}", call.result, vector)
+
+
+@primitive(lambda _, a, b: a)
+def only_second_zero(call: Call, a: Any, b: Any) -> Vector:
     """1 in those lanes, and 0 in the others."""
-    flags = call.builder.fcmp_ordered("==", vector, vector.type(None))
-    return call.builder.uitofp(flags, vector.type)
+    builder, zero = call.builder, a.type(None)
+    flags = builder.and_(builder.fcmp_ordered("!=", a, zero), builder.fcmp_ordered("==", b, zero))
+    return builder.select(flags, a.type([1.0] * a.type.count), zero)
 
 
 @primitive(lambda _, number, arguments: types.none)

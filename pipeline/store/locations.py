@@ -11,8 +11,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import fsspec
-
 from tensortap.pipeline.errors import RunFailed, UserError
 from tensortap.pipeline.store.atomic import remove_local, write_file
 
@@ -35,6 +33,8 @@ def located(place: str | os.PathLike[str]) -> str:
         return str(Path(place).expanduser().absolute())
     if scheme.lower() != "s3" or not rest.strip("/") or "?versionId=" in rest:
         raise UserError(f"{place} is not a path, or a URL of the form s3://BUCKET/KEY.")
+    import fsspec  # slow to import, and most runs need no URL
+
     try:
         fsspec.get_filesystem_class("s3")
     except ImportError:
@@ -43,11 +43,14 @@ def located(place: str | os.PathLike[str]) -> str:
 
 
 def filesystem(location: str) -> Any:
+    import fsspec
+
     return fsspec.filesystem("s3", **_S3_OPTIONS) if is_url(location) else fsspec.filesystem("file")
 
 
 def zarr_store(location: str) -> "FsspecStore | Path":
     """What zarr's functions take as their store."""
+    import fsspec
     from zarr.storage import FsspecStore
 
     if not is_url(location):
@@ -79,12 +82,12 @@ def reaching(location: str) -> Iterator[None]:
 
 def exists(location: str) -> bool:
     with reaching(location):
-        return bool(filesystem(location).exists(location))
+        return bool((filesystem(location) if is_url(location) else os.path).exists(location))
 
 
 def is_file(location: str) -> bool:
     with reaching(location):
-        return bool(filesystem(location).isfile(location))
+        return bool((filesystem(location) if is_url(location) else os.path).isfile(location))
 
 
 def names_in(folder: str) -> list[str]:
@@ -115,6 +118,8 @@ def objects_in(folder: str, delimiter: str = "") -> dict[str, Any]:
 
 
 def read_bytes(location: str) -> bytes:
+    if not is_url(location):
+        return Path(location).read_bytes()
     with reaching(location):
         return bytes(filesystem(location).cat_file(location))
 

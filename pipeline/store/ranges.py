@@ -32,5 +32,5 @@ def read_ranges(location: str, index: Mapping[str, Any]) -> dict[str, Ranges]:
     for field, sizes in zip(_FIELDS, (bins, bins, channels), strict=True):
         place = index["arrays"][field]
         with opened_array(location, place["path"], tuple(place["shape"]), index["run"]) as array:
-            parts.append(np.split(np.asarray(array[...]), np.cumsum(sizes)[:-1], -1))
+            parts.append(np.split(array.whole(), np.cumsum(sizes)[:-1], -1))
     return dict(zip(index["tensors"], map(Ranges, *parts, non_finite), strict=True))

@@ -3,15 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from tensortap.ops.tensors import Shape
 from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.store.locations import exists, reaching, read_bytes, zarr_store
+from tensortap.pipeline.store.locations import exists, read_bytes
+from tensortap.pipeline.store.zarr_reader import ArrayReader
 from tensortap.pipeline.store.zarr_writer import METADATA
-
-if TYPE_CHECKING:
-    import zarr
 
 Kind = Literal["profile", "diagnosis", "transdata", "batch", "quantization"]
 
@@ -63,24 +61,19 @@ def read_summary(location: str, kind: Kind = "profile") -> dict[str, Any]:
 
 
 @contextmanager
-def opened_array(
-    location: str, path: str, shape: Shape, run: str | None
-) -> Iterator["zarr.Array[Any]"]:
-    """A stored tensor, to be read by slices. A missing chunk would read as zeros, so is refused.
+def opened_array(location: str, path: str, shape: Shape, run: str | None) -> Iterator[ArrayReader]:
+    """A stored tensor. To zarr a missing chunk is zeros, and here it is damage.
 
     `run` is the summary's. It is checked last, since the store may be overwritten at any time.
     """
-    import zarr  # slow to import, and only reading needs it
-
     try:
-        with reaching(location):
-            array = zarr.open_array(zarr_store(location), path=path, mode="r")
-            if array.shape != shape or (array.size and array.nchunks_initialized < array.nchunks):
-                raise FileNotFoundError(path)
-            yield array
-        if (found := read_attributes(f"{location}/{path}")) and found.get("run") == run:
+        array = ArrayReader.open(f"{location}/{path}")
+        if array.shape != shape:
+            raise FileNotFoundError(path)
+        yield array
+        if (found := read_attributes(array.folder)) and found.get("run") == run:
             return
-    except (FileNotFoundError, ValueError):  # a truncated chunk raises the latter
+    except (FileNotFoundError, NotADirectoryError, ValueError):
         pass
     if find_mark(location).get("summary", {}).get("run") != run or not path.startswith(TENSORS):
         raise UserError(f"{location} was overwritten after it was opened. Open it again.")

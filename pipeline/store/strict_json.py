@@ -5,7 +5,9 @@ A dataclass is an object with its fields as keys, in order. Any tuple, named or 
 
 import dataclasses
 import functools
+import json
 import math
+from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, overload
 
@@ -18,6 +20,7 @@ T = TypeVar("T")
 # For a field in which an integer must come back as one: a float cannot hold every int64.
 Number: TypeAlias = int | float
 
+_PIECE = 1000
 _UNCHANGED = frozenset({str, int, bool, type(None)})
 
 
@@ -45,6 +48,20 @@ def to_json(value: Any) -> Any:
         name: item if type(item := getattr(value, name)) in _UNCHANGED else to_json(item)
         for name in _field_names(value.__class__)
     }
+
+
+def json_pieces(fields: Mapping[str, Any]) -> Iterator[str]:
+    """The text of an object, with no copy of a long list ever held whole."""
+    for at, (key, value) in enumerate(fields.items()):
+        yield f"{', ' if at else '{'}{json.dumps(key)}: "
+        if not (isinstance(value, list) and value):
+            yield json.dumps(to_json(value), allow_nan=False)
+            continue
+        for start in range(0, len(value), _PIECE):
+            text = json.dumps(to_json(value[start : start + _PIECE]), allow_nan=False)
+            yield f"{', ' if start else '['}{text[1:-1]}"
+        yield "]"
+    yield "}"
 
 
 def from_json(kind: type[T], stored: object) -> T:

@@ -1,50 +1,78 @@
-"""Whole processes: a dump against Polygraphy's, and the time to answer --help."""
+"""Commands as whole processes: against the users' script, Polygraphy, and the last release."""
 
+import os
 import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.harness import THREADS, interleaved, print_table
+import tensortap
+from tests.benchmarks.bench_batch import images
+from tests.benchmarks.harness import THREADS, interleaved, print_table, process
 from tests.support.commands import PROGRAM, peak_bytes
+from tests.support.models import build, node, saved
 from tests.support.outside import polygraphy, real_model
 
+RELEASE = "97f7423"
+ROOT = Path(__file__).parents[2]
+SHAPE = "1,3,640,640"
 
-def process(*command):
-    return lambda: subprocess.run([*map(str, command)], check=True, capture_output=True)
+
+def released(folder):
+    """The environment in which `PROGRAM` is that commit, with its bytecode made as pip would."""
+    subprocess.run(["git", "clone", "--quiet", "--no-checkout", ROOT, folder], check=True)
+    subprocess.run(["git", "-C", folder, "checkout", "--quiet", RELEASE], check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", folder], check=True)
+    return os.environ | {"PYTHONPATH": str(folder / "deploy" / "namespace")}
+
+
+def comparisons(folder):
+    """Each one's name, what it is set against, our arguments, the rival, and the rounds."""
+    old, model, out = released(folder / "release"), real_model("det4"), folder / "out"
+    profile = ["profile", model, "--shape", f"x={SHAPE}", "--threads", THREADS]
+    script = process(sys.executable, ROOT / "tests/benchmarks/script.py", model, "x", SHAPE)
+    yield "`profile`", "the script", process(*PROGRAM, *profile), script, 9
+
+    def both(*arguments, **more):
+        return (process(*PROGRAM, *arguments, env=x | more) for x in (dict(os.environ), old))
+
+    cold = both(*profile, NUMBA_CACHE_DIR=str(out))
+    yield "`profile`, with no kernel cached", RELEASE, *cold, 3
+    peer = [*polygraphy(), "run", model, "--onnxrt", "--input-shapes", f"x:[{SHAPE}]"]
+    peer += ["--onnx-outputs", "mark", "all", "--save-outputs", out / "out.json"]
+    dump = process(*PROGRAM, *profile, "--dump", "-o", out / "run.zarr")
+    yield "`profile --dump`", "Polygraphy", dump, process(*peer), 5
+    pages = images(folder / "pages", 100, 320, 320)
+    batch = both(
+        "batch", model, pages, "--precision", "fp16", "--threads", THREADS, "-o", out / "b"
+    )
+    yield "`batch --precision fp16`, 100 samples at 320x320", RELEASE, *batch, 5
+    nodes = [node("Sin", f"t{at}", f"t{at + 1}") for at in range(5000)]
+    chain = tensortap.Profiler(saved(build(nodes, {"t0": [1, 16]}), folder))
+    dumps = [chain.run(dump=True, output=folder / name).store for name in "ab"]
+    yield "`compare` of two dumps of 5,000 small tensors", RELEASE, *both("compare", *dumps), 3
+    yield "`diagnose`", RELEASE, *both("diagnose", *profile[1:], "--precision", "bf16"), 5
+    yield "`--help`", RELEASE, *both("--help"), 9
 
 
 def main():
-    model = real_model("det4")
-    profile = ["profile", model, "--shape", "x=1,3,640,640", "--threads", THREADS]
     with tempfile.TemporaryDirectory() as temporary:
-        folder = Path(temporary, "dumps")
+        rows, out = [], Path(temporary, "out")
 
         def empty_folder():
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
+            shutil.rmtree(out, ignore_errors=True)
+            out.mkdir()
 
-        dump = [*profile, "--dump", "-o", folder / "run.zarr"]
-        peer = [*polygraphy(), "run", model, "--onnxrt"]
-        peer += ["--input-shapes", "x:[1,3,640,640]", "--onnx-outputs", "mark", "all"]
-        peer += ["--save-outputs", folder / "out.json"]
-        rivals = {"ours": process(*PROGRAM, *dump), "peer": process(*peer)}
-        dumps = interleaved(rivals, rounds=5, before=empty_folder)
-        peaks = [peak_bytes(*command) / 1e6 for command in (dump, [*profile, "--no-mem-reuse"])]
-    starts = interleaved(
-        {
-            "help": process(*PROGRAM, "--help"),
-            "typer": process(sys.executable, "-c", "import typer"),
+        for name, against, ours, theirs, rounds in comparisons(out.parent):
+            seconds = interleaved({"ours": ours, "theirs": theirs}, rounds, empty_folder)
+            ratio = seconds["theirs"] / seconds["ours"]
+            rows.append([name, f"{seconds['ours']:.2f}", against, f"{ratio:.2f}"])
+        print_table(["Command", "Ours (s)", "Against", "Theirs / ours"], rows)
+        profile = ["profile", real_model("det4"), "--shape", f"x={SHAPE}", "--threads", THREADS]
+        flags = {
+            "--dump": ["--dump", "-o", out / "peak.zarr"],
+            "--no-mem-reuse": ["--no-mem-reuse"],
         }
-    )
-    rows = [
-        [
-            "`profile --dump` of the detector at 640x640",
-            f"{dumps['ours']:.1f} s, {peaks[0]:.0f} MB",
-        ],
-        ["Polygraphy's dump / ours", f"{dumps['peer'] / dumps['ours']:.2f}"],
-        ["The same model with `--no-mem-reuse` and no dump", f"{peaks[1]:.0f} MB"],
-        ["`--help` / `import typer`", f"{starts['help'] / starts['typer']:.2f}"],
-    ]
-    print_table(["Whole process", "Measured"], rows)
+        peaks = [[f"`{x}`", f"{peak_bytes(*profile, *flags[x]) / 1e6:.0f}"] for x in flags]
+        print_table(["`profile` with", "Peak RSS (MB)"], peaks)

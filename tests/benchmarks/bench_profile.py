@@ -6,6 +6,7 @@ import numpy as np
 
 from tensortap import Profiler
 from tests.benchmarks.harness import THREADS, interleaved, print_table
+from tests.benchmarks.script import figures
 from tests.benchmarks.workloads import main_three, resnets
 from tests.support.oracles import session
 
@@ -17,16 +18,6 @@ RATIOS = {
 }
 
 
-def the_script(runtime, feeds):
-    """Every tensor an output, then the figures in NumPy, in the tensor's own float32."""
-    figures = []
-    for tensor in runtime.run(None, feeds):
-        x = tensor.ravel()
-        growth = (np.diff(x) / (x[:-1] + 1e-5)).sum() / x.size
-        figures.append((x.mean(), x.std(), x.min(), x.max(), np.isfinite(x).sum(), growth))
-    return figures
-
-
 def time_workload(model, feeds):
     exposed = session(model, threads=THREADS, optimise=True)
     plain = session(model, every_output=False, threads=THREADS, optimise=True)
@@ -36,7 +27,7 @@ def time_workload(model, feeds):
         seconds = interleaved(
             {
                 "ours": lambda: ours.run(feeds),
-                "script": lambda: the_script(exposed, feeds),
+                "script": lambda: figures(exposed, feeds),
                 "inference": lambda: plain.run(None, feeds),
                 "fp16": lambda: half.run(feeds),
             },

@@ -1,6 +1,7 @@
 """Times rivals in turn, so that each meets the same load on the machine."""
 
 import statistics
+import subprocess
 import time
 
 THREADS = 2
@@ -17,6 +18,17 @@ def interleaved(rivals, rounds=7, before=lambda: None):
             rival()
             seconds[name].append(time.perf_counter() - start)
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def process(*command, env=None):
+    """A rival that runs the command. Exit code 1 is a finding, and no failure."""
+
+    def run():
+        done = subprocess.run([*map(str, command)], capture_output=True, env=env)
+        assert done.returncode in (0, 1), done.stderr
+        assert b"Traceback" not in done.stderr, done.stderr
+
+    return run
 
 
 def print_table(headings, rows):

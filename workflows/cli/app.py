@@ -63,7 +63,7 @@ def _run(arguments: Sequence[str] | None) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     # Otherwise, collections that walk the libraries' own objects take about a second in all.
-    gc.set_threshold(200_000)
+    gc.set_threshold(500_000)
     atexit.register(gc.freeze)
     log = logging.getLogger("tensortap")
     log.addHandler(_NOTES)

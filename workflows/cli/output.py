@@ -77,9 +77,14 @@ def print_summary(summary: "Summary", form: str, json: bool, all_rows: bool = Tr
 
 
 def print_transdata(result: "TransData", json: bool) -> None:
+    from tensortap.pipeline.store.strict_json import json_pieces
     from tensortap.workflows.output.text.transdata import transdata_text
 
-    print_result(result, lambda _, width: transdata_text(result._summary, width), json)
+    if json:
+        sys.stdout.writelines(json_pieces(result._fields()))
+        print()
+    else:
+        print_text(transdata_text(result._summary, width()))
 
 
 def print_message(label: str, message: str) -> None:

@@ -4,9 +4,6 @@ import functools
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
-from tensortap.ops.blocks import cut
 from tensortap.ops.tensors import Array, Shape
 from tensortap.pipeline.ir.conversion import INTEGER_OPS
 from tensortap.pipeline.store.reader import opened_array
@@ -49,5 +46,4 @@ def read_store(place: str) -> Side:
 
 def _chunks(run: Run, path: str, shape: Shape) -> Iterator[Array]:
     with opened_array(str(run.store), path, shape, run._token) as array:
-        for block in cut(shape, array.chunks):
-            yield np.ravel(array[block.index])
+        yield from array.runs()

@@ -66,7 +66,7 @@ class Run:
 
     def _read(self, path: str, shape: Shape) -> Array:
         with opened_array(str(self._store), path, shape, self._token) as array:
-            return np.asarray(array[...])
+            return array.whole()
 
     def _row(self, name: str) -> Row:
         rows = {row.alias: row for row in self._summary.tensors if row.alias}

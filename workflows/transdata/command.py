@@ -26,7 +26,7 @@ from tensortap.pipeline.store.reader import (
     read_kind,
     read_summary,
 )
-from tensortap.pipeline.store.strict_json import from_json, to_json
+from tensortap.pipeline.store.strict_json import fields_of, from_json, to_json
 from tensortap.pipeline.store.writer import check_writable, write_summary
 from tensortap.pipeline.targets.ascend.aipp import aipp_config
 from tensortap.workflows.formats.msprof.folder import find_exports
@@ -60,7 +60,10 @@ class TransData:
 
     def to_dict(self) -> dict[str, Any]:
         """What `tensortap transdata --json` prints."""
-        return {"format_version": FORMAT_VERSION, **to_json(self._summary)}
+        return dict(to_json(self._fields()))
+
+    def _fields(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION, **fields_of(self._summary)}
 
     def __repr__(self) -> str:
         summary = self._summary

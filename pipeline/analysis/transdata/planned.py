@@ -8,6 +8,7 @@ from tensortap.pipeline.analysis.transdata.classifier import classify
 from tensortap.pipeline.analysis.transdata.flow import Repacking, Step
 from tensortap.pipeline.analysis.transdata.summary import (
     ConversionCollector,
+    ConversionRow,
     TransDataSummary,
     added,
 )
@@ -27,7 +28,8 @@ def summarise_plan(
     verdicts = classify(flow)
     for step in flow:
         if step.repacking:
-            collector.add(step.name, times[step], step.repacking, verdicts[step], step.name)
+            row = ConversionRow.of(step.name, step.repacking, verdicts[step], step.name)
+            collector.add(collector.runs_of(row), times[step])
     return collector.summary("host", added(times.values()))
 
 

@@ -1,9 +1,11 @@
 """The TransData summary of a device's profile, alone or joined to the model's graph."""
 
+import functools
+import itertools
 import math
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tensortap.pipeline.analysis.transdata.classifier import Verdict, classify
@@ -11,11 +13,13 @@ from tensortap.pipeline.analysis.transdata.flow import Family, Repacking, Step
 from tensortap.pipeline.analysis.transdata.planned import plan_flow
 from tensortap.pipeline.analysis.transdata.summary import (
     ConversionCollector,
+    ConversionRow,
+    Runs,
     TransDataSummary,
     added,
     percent,
 )
-from tensortap.pipeline.analysis.transdata.tasks import Task, guess_flow
+from tensortap.pipeline.analysis.transdata.tasks import Iteration, Task, guess_flow
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.planner.plan import Plan
 
@@ -55,38 +59,38 @@ class Predictions:
 
 
 def summarise_profile(
-    iterations: Sequence[Sequence[Task]], predictions: Predictions | None = None
+    iterations: Sequence[Iteration], predictions: Predictions | None = None
 ) -> TransDataSummary:
-    """Each of `iterations` has the tasks of one pass of one model on one device, in order."""
-    total_us = added(task.duration_us for tasks in iterations for task in tasks)
-    transdata = [task for tasks in iterations for task in tasks if task.is_transdata]
-    if any(task.count is not None for task in transdata):
-        count = sum(1 if task.count is None else task.count for task in transdata)
-        time = added(task.duration_us for task in transdata)
+    total_us = added(itertools.chain.from_iterable(x.durations_us for x in iterations))
+    if any(task.count is not None for x in iterations for task in x.tasks if task.is_transdata):
+        rows = [row for x in iterations for row in zip(*x, strict=True) if row[0].is_transdata]
+        count = sum(1 if task.count is None else task.count for task, _ in rows)
+        time = added(duration for _, duration in rows)
         return TransDataSummary("device", total_us, time, percent(time, total_us), count, {})
     collector = ConversionCollector()
-    for tasks in iterations:
-        _collect_iteration(tasks, predictions, collector)
+    # Most iterations have the same tasks, and so the same conversions.
+    conversions = functools.cache(lambda tasks: list(_conversions(tasks, predictions, collector)))
+    for tasks, durations_us in iterations:
+        for position, conversion in conversions(tasks):
+            collector.add(conversion, durations_us[position])
     return collector.summary("device", total_us)
 
 
-def _collect_iteration(
+def _conversions(
     tasks: Sequence[Task], predictions: Predictions | None, collector: ConversionCollector
-) -> None:
+) -> Iterator[tuple[int, Runs]]:
     flow, steps = guess_flow(tasks)
     verdicts = classify(flow)
     neighbours = _heavy_sides(flow) if predictions else {}
-    for task, step in zip(tasks, steps, strict=True):
+    for position, (task, step) in enumerate(zip(tasks, steps, strict=True)):
         if repacking := step.repacking:
             known = predictions.match(repacking, neighbours[step]) if predictions else None
             if known and repacking.bytes is None:
                 repacking = repacking._replace(bytes=known.repacking.bytes)
-            verdict = known.verdict if known else verdicts[step]
-            collector.add(
-                task.name, task.duration_us, repacking, verdict, known.name if known else None
-            )
+            verdict, name = (known.verdict, known.name) if known else (verdicts[step], None)
+            yield position, collector.runs_of(ConversionRow.of(task.name, repacking, verdict, name))
         elif task.is_transdata:
-            collector.add_unknown(task.name, task.duration_us)
+            yield position, collector.runs_of(ConversionRow(task.name, 0.0))
 
 
 def _heavy_sides(flow: Sequence[Step]) -> Mapping[Step, list[Step]]:

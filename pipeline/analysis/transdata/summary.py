@@ -1,10 +1,12 @@
 """The TransData summary, whichever source it was made from. The fields are the JSON keys."""
 
+import itertools
 import math
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal, Self
+from dataclasses import dataclass, fields
+from typing import Any, Literal, NamedTuple, Self
 
 from tensortap.ops.tensors import Shape
 from tensortap.pipeline.analysis.transdata.advice import advice_for
@@ -32,7 +34,7 @@ class Culprit:
         return cls(name, op, verdict.reason, guessed)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)  # there may be a million, and a frozen one takes longer
 class ConversionRow:
     """One run of one conversion. Without formats, nothing but its time is known.
 
@@ -55,6 +57,15 @@ class ConversionRow:
     predicted: str | None = None
     removed_by: str | None = None
     advice: str | None = None
+
+    @classmethod
+    def of(cls, name: str, repacking: Repacking, verdict: Verdict, predicted: str | None) -> Self:
+        """With no time yet."""
+        guessed, left = predicted is None, verdict.undoes
+        cause, op = (verdict.cause.name, verdict.cause.op) if verdict.cause else (None, None)
+        undoes = Culprit.of(left, guessed) if left and left.reason.avoidable else None
+        why = verdict.reason.category, cause, op, verdict.reason, guessed
+        return cls(name, 0.0, *repacking, *why, undoes, predicted)
 
     @property
     def culprit(self) -> Culprit | None:
@@ -133,57 +144,59 @@ class TransDataSummary:
         return any(row.guessed for row in self.conversions)
 
 
+_ALL_BUT_THE_TIME = operator.attrgetter(
+    *(field.name for field in fields(ConversionRow) if field.name != "duration_us")
+)
+
+
+class Runs(NamedTuple):
+    """The times of one conversion. `key` has the other fields of its `row`."""
+
+    row: ConversionRow
+    key: tuple[Any, ...]
+    durations_us: list[float]
+
+
+def grouped(rows: Iterable[ConversionRow]) -> list[Runs]:
+    collector = ConversionCollector()
+    for row in rows:
+        collector.runs_of(row).durations_us.append(row.duration_us)
+    return list(collector.runs.values())
+
+
 class ConversionCollector:
     """Charges each conversion to the culprit whose fix would remove it."""
 
     def __init__(self) -> None:
         self._rows: list[ConversionRow] = []
+        self.runs: dict[tuple[Any, ...], Runs] = {}
 
-    def add_unknown(self, name: str, duration_us: float) -> None:
-        self._rows.append(ConversionRow(name, duration_us))
+    def runs_of(self, row: ConversionRow) -> Runs:
+        key = _ALL_BUT_THE_TIME(row)
+        return self.runs.get(key) or self.runs.setdefault(key, Runs(row, key, []))
 
-    def add(
-        self,
-        name: str,
-        duration_us: float,
-        repacking: Repacking,
-        verdict: Verdict,
-        predicted: str | None,
-    ) -> None:
-        guessed = predicted is None
-        category, culprit = verdict.reason.category, fields_of(Culprit.of(verdict, guessed))
-        left = verdict.undoes
-        undoes = Culprit.of(left, guessed) if left and left.reason.avoidable else None
-        self._rows.append(
-            ConversionRow(
-                name,
-                duration_us,
-                *repacking,
-                category,
-                **culprit,
-                undoes=undoes,
-                predicted=predicted,
-            )
-        )
+    def add(self, runs: Runs, duration_us: float) -> None:
+        runs.durations_us.append(duration_us)
+        self._rows.append(ConversionRow(runs.key[0], duration_us, *runs.key[1:]))
 
     def summary(self, source: TimeSource, total_us: float) -> TransDataSummary:
-        rows, ranking, categories = self._rows, [], {}
+        every, ranking, categories = self.runs.values(), [], {}
         charges = defaultdict[Culprit, list[float]](list)
-        for row in rows:
+        for row, _, times in every:
             if culprit := row.charged_to:
-                charges[culprit].append(row.duration_us)
+                charges[culprit] += times
         for culprit, times in sorted(charges.items(), key=lambda item: -added(item[1])):
             time = added(times)
             share = percent(time, total_us)
             ranking.append(
                 Saving(**fields_of(culprit), count=len(times), duration_us=time, percent=share)
             )
-        if not rows or any(row.reason for row in rows):
+        if not every or any(runs.row.reason for runs in every):
             for category in Category:
-                own = rows_in(category, rows)
-                advice = advice_for(category, {row.reason for row in own if row.reason})
-                categories[category] = CategorySummary(percent(time_of(own), total_us), advice)
-        time = time_of(rows)
+                own = runs_in(category, every)
+                advice = advice_for(category, {x.row.reason for x in own if x.row.reason})
+                categories[category] = CategorySummary(percent(_time_in(own), total_us), advice)
+        time, rows = _time_in(every), self._rows
         share = percent(time, total_us)
         return TransDataSummary(source, total_us, time, share, len(rows), categories, rows, ranking)
 
@@ -200,5 +213,9 @@ def time_of(rows: Iterable[ConversionRow]) -> float:
     return added(row.duration_us for row in rows)
 
 
-def rows_in(category: Category, rows: Iterable[ConversionRow]) -> list[ConversionRow]:
-    return [row for row in rows if (row.category or Category.OTHER) is category]
+def runs_in(category: Category, every: Iterable[Runs]) -> list[Runs]:
+    return [runs for runs in every if (runs.row.category or Category.OTHER) is category]
+
+
+def _time_in(every: Iterable[Runs]) -> float:
+    return added(itertools.chain.from_iterable(runs.durations_us for runs in every))

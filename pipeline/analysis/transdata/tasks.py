@@ -5,6 +5,7 @@ nothing has read yet: one of the same shape or, failing that, of as many element
 reveals a reshape, which runs no task.
 """
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -35,18 +36,23 @@ class Operand(NamedTuple):
         return family_of(self.format) is Family.PLAIN
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Task:
-    """One row of a profile. In a table of totals it stands for `count` runs of one operator."""
+    """What a profile's row says, but for its times. The rows of every iteration share one."""
 
     name: str
     op: str
     is_transdata: bool
     inputs: tuple[Operand, ...]
     outputs: tuple[Operand, ...]
-    duration_us: float
-    start_us: float = 0.0
-    count: int | None = None
+    count: int | None = None  # in a table of totals, of the operator's runs
+
+
+class Iteration(NamedTuple):
+    """One pass of one model on one device, in order."""
+
+    tasks: tuple[Task, ...]
+    durations_us: Sequence[float]
 
 
 def guess_flow(tasks: Sequence[Task]) -> tuple[list[Step], list[Step]]:
@@ -68,6 +74,7 @@ def guess_flow(tasks: Sequence[Task]) -> tuple[list[Step], list[Step]]:
     return flow, steps
 
 
+@functools.lru_cache(1 << 14)
 def _repacking(task: Task) -> Repacking | None:
     if not (task.is_transdata and task.inputs and task.outputs):
         return None
@@ -95,9 +102,11 @@ class _Results:
             return
         result = _Result(writer, operand.shape, position)
         same_shape, same_size = _keys(operand, operand.shape)
+        self._newest_unread(same_size)  # which lets go of those that were read
         self._unread[same_size].append(result)
         # Where types are unknown, a cast's result would pass for any later tensor of its shape.
         if operand.dtype or role_of(writer.op) is not Role.COPY:
+            self._newest_unread(same_shape)
             self._unread[same_shape].append(result)
             self._latest[same_shape] = result
 
@@ -121,6 +130,7 @@ class _Results:
         return results[-1] if results else None
 
 
+@functools.lru_cache(1 << 14)
 def _keys(operand: Operand, shape: Shape) -> tuple[Hashable, Hashable]:
     """Plain formats are labelled loosely, and only they can be reshaped."""
     if operand.is_plain:

@@ -1,5 +1,6 @@
 """Reads the profiler's SQLite database."""
 
+import functools
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from tensortap.pipeline.errors import UserError
 from tensortap.workflows.formats.decoding import decoding
-from tensortap.workflows.formats.msprof.fields import Entry, Fields
+from tensortap.workflows.formats.msprof.fields import Fields, Rows
 
 _MAGIC = b"SQLite format 3\0"
 _TABLES = ("COMPUTE_TASK_INFO", "TASK", "STRING_IDS")
@@ -37,7 +38,7 @@ def is_other_database(path: Path) -> bool:
     return False
 
 
-def read_database(path: Path) -> list[Entry]:
+def read_database(path: Path) -> Rows:
     with _connected(path) as database:
         return _read_tasks(database, path)
 
@@ -55,14 +56,14 @@ def _missing_tables(database: sqlite3.Connection) -> list[str]:
     return [table for table in _TABLES if (table,) not in present]
 
 
-def _read_tasks(database: sqlite3.Connection, path: Path) -> list[Entry]:
+def _read_tasks(database: sqlite3.Connection, path: Path) -> Rows:
     if missing := _missing_tables(database):
         raise UserError(
             f"{path} is not a profiler's database: it has no table {missing[0]}. "
             "Give msprof_*.db or ascend_pytorch_profiler_*.db, or a CSV export."
         )
     strings = dict(database.execute("SELECT id, value FROM STRING_IDS"))
-    entries: list[Entry] = []
+    rows, task_of = Rows(), functools.cache(Fields.task)
     for row, device, start, end, *ids in database.execute(_TASKS):
         fields = Fields._make(str(strings.get(key) or "") for key in ids)
         if fields.is_communication:
@@ -72,5 +73,5 @@ def _read_tasks(database: sqlite3.Connection, path: Path) -> list[Entry]:
                 f"{path}, row {row} of TASK, columns 'startNs' and 'endNs': {start!r} to {end!r} "
                 "is not a duration. Export the profile again."
             )
-        entries.append((device, fields.task((end - start) / 1000)))
-    return entries
+        rows.add(task_of(fields), (end - start) / 1000, device)
+    return rows

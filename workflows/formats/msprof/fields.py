@@ -4,14 +4,29 @@ import functools
 import itertools
 import re
 import sys
-from collections.abc import Hashable
-from typing import NamedTuple, TypeAlias
+from collections.abc import Hashable, MutableSequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tensortap.ops.tensors import Shape
 from tensortap.pipeline.analysis.transdata.tasks import Operand, Task
 
-# A task, after what tells its device, model and iteration from the others of the file.
-Entry: TypeAlias = tuple[Hashable, Task]
+
+@dataclass(slots=True)
+class Rows:
+    """A file's tasks, in columns. `runs` tell apart its devices, models and iterations."""
+
+    tasks: list[Task] = field(default_factory=list)
+    runs: list[Hashable] = field(default_factory=list)
+    durations_us: MutableSequence[float] = field(default_factory=list)
+    starts: MutableSequence[float] = field(default_factory=list)
+
+    def add(self, task: Task, duration_us: float, run: Hashable = (), start: float = 0.0) -> None:
+        self.tasks.append(task)
+        self.runs.append(run)
+        self.durations_us.append(duration_us)
+        self.starts.append(start)
+
 
 _MISSING = ("", "N/A")
 _COMMUNICATION = ("HCCL", "COMMUNICATION")
@@ -40,16 +55,16 @@ class Fields(NamedTuple):
             return self.op.lower().startswith("hcom") or self.name.lower().startswith("hcom_")
         return self.core.upper() in _COMMUNICATION
 
-    def task(self, duration_us: float) -> Task:
+    def task(self, count: int | None = None) -> Task:
         op = "" if self.op.upper() in _MISSING else self.op
         is_transdata = _TRANSDATA_TYPE.fullmatch(op) if op else _TRANSDATA_NAME.fullmatch(self.name)
         return Task(
-            sys.intern(self.name or op),  # names repeat in every iteration
+            self.name or op,
             sys.intern(op),
             bool(is_transdata),
             _operands(self.input_shapes, self.input_dtypes, self.input_formats),
             _operands(self.output_shapes, self.output_dtypes, self.output_formats),
-            duration_us,
+            count,
         )
 
 

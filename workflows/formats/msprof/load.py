@@ -1,15 +1,17 @@
 """Reads any export of msprof into iterations of tasks."""
 
+import itertools
 import logging
-import operator
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from pathlib import Path
 
-from tensortap.pipeline.analysis.transdata.tasks import Task
+import numpy as np
+
+from tensortap.pipeline.analysis.transdata.tasks import Iteration
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.workflows.formats.msprof.database import is_database, read_database
-from tensortap.workflows.formats.msprof.fields import Entry
+from tensortap.workflows.formats.msprof.fields import Rows
 from tensortap.workflows.formats.msprof.folder import find_exports
 from tensortap.workflows.formats.msprof.mindspore import is_mindspore, read_mindspore
 from tensortap.workflows.formats.msprof.table import read_table
@@ -17,18 +19,24 @@ from tensortap.workflows.formats.msprof.table import read_table
 _log = logging.getLogger(__name__)
 
 
-def read_profile(path: Path) -> list[list[Task]]:
+def read_profile(path: Path) -> list[Iteration]:
     """The tasks of each device, model and iteration, in the order in which they started."""
-    iterations = defaultdict[Hashable, list[Task]](list)
-    for table, slices in enumerate(_tables_in(path) if path.is_dir() else [[path]]):
-        for file in slices:
-            for run, task in _read_file(file):
-                iterations[table, run].append(task)
+    tables = _tables_in(path) if path.is_dir() else [[path]]
+    iterations = [x for slices in tables for x in _iterations(list(map(_read_file, slices)))]
     if not iterations:
         raise UserError(f"{path} has no compute tasks. Profile while the model runs on the device.")
-    for tasks in iterations.values():
-        tasks.sort(key=operator.attrgetter("start_us"))
-    return list(iterations.values())
+    return iterations
+
+
+def _iterations(slices: list[Rows]) -> Iterator[Iteration]:
+    numbers = defaultdict[Hashable, int](itertools.count().__next__)
+    runs = np.array([numbers[run] for rows in slices for run in rows.runs])
+    order = np.lexsort((np.concatenate([rows.starts for rows in slices]), runs))
+    tasks = np.array([task for rows in slices for task in rows.tasks], object)[order].tolist()
+    durations = np.concatenate([rows.durations_us for rows in slices])[order]
+    edges = np.searchsorted(runs[order], np.arange(len(numbers) + 1)).tolist()
+    for start, stop in itertools.pairwise(edges):
+        yield Iteration(tuple(tasks[start:stop]), durations[start:stop].tolist())
 
 
 def _tables_in(folder: Path) -> list[list[Path]]:
@@ -44,7 +52,7 @@ def _tables_in(folder: Path) -> list[list[Path]]:
     return tables
 
 
-def _read_file(path: Path) -> list[Entry]:
+def _read_file(path: Path) -> Rows:
     try:
         if path.exists() and not path.is_file():
             raise UserError(f"{path} is not a regular file. Save the profile as one.")

@@ -12,9 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
-from tensortap.pipeline.analysis.transdata.tasks import Task
 from tensortap.pipeline.errors import UserError
-from tensortap.workflows.formats.msprof.fields import Entry, Fields
+from tensortap.workflows.formats.msprof.fields import Fields, Rows
 from tensortap.workflows.formats.msprof.header import Header, TableKind, find_header
 from tensortap.workflows.formats.msprof.numbers import decimal_mark, parse_number
 from tensortap.workflows.formats.msprof.table import is_footer
@@ -54,11 +53,11 @@ def is_mindspore(path: Path) -> bool:
     return bool(_NAME.fullmatch(path.name))
 
 
-def read_mindspore(path: Path) -> list[Entry]:
+def read_mindspore(path: Path) -> Rows:
     """Either of the two tables of kernels brings in the other."""
     stem, device, suffix = re.findall(_NAME, path.name)[0]
     if suffix.lower() == "_type":
-        return [((), task) for task in _totals(path)]
+        return _totals(path)
     detail = path.with_name(f"aicore_intermediate_{device}_detail.csv")
     framework = path.with_name(f"framework_raw_{device}.csv")
     detail, framework = (detail, path) if stem.lower() == "framework_raw" else (path, framework)
@@ -67,21 +66,20 @@ def read_mindspore(path: Path) -> list[Entry]:
     kernels = dict(_kernels(framework)) if framework.is_file() or framework is path else {}
     if not kernels:
         _log.info(f"Without {framework.name} beside it, the conversions' formats are unknown.")
-    tasks = list[Task]()
+    rows = Rows()
     for row, duration, count in _timed(detail, _DETAIL):
         name = row["name"]
         op = re.sub(r"-op\d+$", "", name.rpartition("/")[2])
-        place, fields = kernels.get(name) or (len(tasks), Fields(name, op, *[""] * 7))
-        tasks.append(fields.task(duration * count))
-        tasks[-1].start_us = place
-    return [((), task) for task in tasks]
+        place, fields = kernels.get(name) or (len(rows.tasks), Fields(name, op, *[""] * 7))
+        rows.add(fields.task(), duration * count, start=place)
+    return rows
 
 
-def _totals(path: Path) -> Iterator[Task]:
+def _totals(path: Path) -> Rows:
+    rows = Rows()
     for row, duration, count in _timed(path, _TOTALS):
-        task = Fields("", row["type"], *[""] * 7).task(duration)
-        task.count = count
-        yield task
+        rows.add(Fields("", row["type"], *[""] * 7).task(count), duration)
+    return rows
 
 
 def _timed(path: Path, kind: TableKind) -> Iterator[tuple[dict[str, str], float, int]]:

@@ -1,14 +1,17 @@
 """Reads msprof's CSV tables, as exported or as a spreadsheet saved them."""
 
+import array
 import csv
+import functools
 import operator
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from pathlib import Path
 
+from tensortap.pipeline.analysis.transdata.tasks import Task
 from tensortap.pipeline.errors import UserError
-from tensortap.workflows.formats.msprof.fields import Entry, Fields
+from tensortap.workflows.formats.msprof.fields import Fields, Rows
 from tensortap.workflows.formats.msprof.header import Header, find_header
-from tensortap.workflows.formats.msprof.numbers import decimal_mark, parse_number
+from tensortap.workflows.formats.msprof.numbers import decimal_mark, parse_number, parse_numbers
 
 _MAX_LINE_LENGTH = 1 << 20
 _FOOTERS = ("total", "totals", "grand total")  # but not Sum, which is an operator
@@ -18,10 +21,10 @@ def is_footer(label: str) -> bool:
     return label.lower().rstrip(":") in _FOOTERS
 
 
-def read_table(path: Path) -> list[Entry]:
+def read_table(path: Path) -> Rows:
     # Only a title could be in another encoding: msprof's own text is ASCII or UTF-8.
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        lines = iter(lambda: file.readline(_MAX_LINE_LENGTH), "")
+        lines = iter(functools.partial(file.readline, _MAX_LINE_LENGTH), "")
         try:
             header = find_header(lines, path)
         except csv.Error as error:
@@ -33,37 +36,42 @@ class _Table:
     def __init__(self, path: Path, header: Header) -> None:
         self.path, self.header = path, header
 
-    def read(self, lines: Iterator[str]) -> list[Entry]:
-        fields_of = self._picker(*Fields._fields)
+    def read(self, lines: Iterator[str]) -> Rows:
+        fields_of = self._picker(*Fields._fields, "count")
         run_of = self._picker("device", "model", "iteration")
-        numbers_of = self._picker("duration", "start", "count")
-        entries: list[Entry] = []
-        runs: dict[Hashable, Hashable] = {}
+        numbers_of = self._picker("duration", "start", "core")
+        # Rows repeat in every iteration, so each distinct one is read once.
+        known: dict[tuple[str, ...], Task | None] = {}
+        found, runs = Rows(), dict[Hashable, Hashable]()
         # The decimal mark is known only from a whole column, so numbers wait as text.
-        rows: list[int] = []
-        durations: list[str] = []
-        starts: list[str] = []
+        rows, durations, starts = array.array("q"), list[str](), list[str]()
         was_placed = False
         for row, cells in self._rows(lines):
-            fields = Fields._make(map(str.strip, fields_of(cells)))
-            if fields.is_communication:
+            if (task := known.get(texts := fields_of(cells))) is None:
+                task = known[texts] = self._task(row, texts)
+            if task is None:
                 continue
-            if not (fields.name or fields.op):
-                raise self._empty(row, "name", "op")
-            duration, start, count = map(str.strip, numbers_of(cells))
-            if not (fields.core or start) and was_placed:  # a sum or an average under any label
+            duration, start, core = numbers_of(cells)
+            is_placed = bool((start := start.strip()) or core.strip())
+            if was_placed and not is_placed:  # a sum or an average under any label
                 raise self._empty(row, "core", "start")
-            was_placed = bool(fields.core or start)
-            task, run = fields.task(0.0), run_of(cells)
-            if self.header.has_totals:
-                task.count = self._count(row, count)
-            entries.append((runs.setdefault(run, run), task))
+            was_placed, run = is_placed, run_of(cells)
+            found.tasks.append(task)
+            found.runs.append(runs.setdefault(run, run))
             rows.append(row)
-            durations.append(duration)
+            durations.append(duration.strip())
             starts.append(start)
-        self._set_durations(entries, rows, durations)
-        _set_starts(entries, starts)
-        return entries
+        found.durations_us = array.array("d", self._durations(rows, durations))
+        found.starts = array.array("d", _starts(starts))
+        return found
+
+    def _task(self, row: int, texts: tuple[str, ...]) -> Task | None:
+        *others, count = map(str.strip, texts)
+        if (fields := Fields._make(others)).is_communication:
+            return None
+        if not (fields.name or fields.op):
+            raise self._empty(row, "name", "op")
+        return fields.task(self._count(row, count) if self.header.has_totals else None)
 
     def _picker(self, *meanings: str) -> "operator.itemgetter[tuple[int, ...]]":
         """A column that the table lacks is read from the empty cell that ends each row."""
@@ -78,7 +86,7 @@ class _Table:
         reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True)
         try:
             for row, cells in enumerate(reader, header.line + 1):
-                if any(map(str.strip, cells[width:])):
+                if len(cells) > width and any(map(str.strip, cells[width:])):
                     raise UserError(
                         f"{self.path}, row {row}: there are {len(cells)} cells, and {width} in the "
                         f"header. Put a cell that holds {header.delimiter!r} in quotes."
@@ -90,7 +98,8 @@ class _Table:
                     lost = min((at, key) for key, at in header.columns.items() if at >= len(cells))
                     raise self._error(row, lost[1], "missing")
                 if cells[duration] != header.cells[duration]:  # joined files repeat the header
-                    yield row, cells + [""] * (max(width - len(cells), 0) + 1)
+                    cells.append("")
+                    yield row, cells
         except csv.Error as error:
             raise UserError(f"{self.path}, row {row + 1}: {error}. Check its quotes.") from None
 
@@ -101,18 +110,18 @@ class _Table:
             raise self._error(row, "count", f"{text!r}, which is not a whole number")
         return max(whole)
 
-    def _set_durations(self, entries: list[Entry], rows: list[int], texts: list[str]) -> None:
-        mark, unit = decimal_mark(texts), self.header.microseconds
-        for (_, task), row, text in zip(entries, rows, texts, strict=True):
-            if mark is None and "," in text and parse_number(text, ",") is not None:
-                if self.header.delimiter != ";":
-                    raise self._error(row, "duration", f"{text!r}, a decimal or thousands")
-                mark = ","
-            duration = parse_number(text, mark or ".")
+    def _durations(self, rows: Sequence[int], texts: list[str]) -> Iterator[float]:
+        if (mark := decimal_mark(texts)) is None:
+            with_commas = (at for at, x in enumerate(texts) if "," in x and parse_number(x, ","))
+            if (at := next(with_commas, None)) is not None and self.header.delimiter != ";":
+                raise self._error(rows[at], "duration", f"{texts[at]!r}, a decimal or thousands")
+            mark = "." if at is None else ","
+        unit = self.header.microseconds
+        for at, duration in enumerate(parse_numbers(texts, mark)):
             if duration is None:
-                problem = f"{text[:40]!r}, which is not a duration" if text else "empty"
-                raise self._error(row, "duration", problem)
-            task.duration_us = duration * unit
+                problem = f"{texts[at][:40]!r}, which is not a duration" if texts[at] else "empty"
+                raise self._error(rows[at], "duration", problem)
+            yield duration * unit
 
     def _empty(self, row: int, *meanings: str) -> UserError:
         return self._error(row, next(m for m in meanings if m in self.header.columns), "empty")
@@ -124,9 +133,9 @@ class _Table:
         )
 
 
-def _set_starts(entries: list[Entry], texts: list[str]) -> None:
+def _starts(texts: list[str]) -> Iterator[float]:
     """Starts only restore the order of a sorted table, so an unreadable one keeps its place."""
-    mark, start = decimal_mark(texts) or ".", 0.0
-    for (_, task), text in zip(entries, texts, strict=True):
-        parsed = parse_number(text, mark)
-        task.start_us = start = start if parsed is None else parsed
+    start = 0.0
+    for parsed in parse_numbers(texts, decimal_mark(texts) or "."):
+        start = start if parsed is None else parsed
+        yield start

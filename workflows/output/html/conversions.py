@@ -1,8 +1,6 @@
 """The page of a TransData analysis, whose sections a profile and a batch have too."""
 
-from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,11 +8,12 @@ import numpy as np
 from tensortap.pipeline.analysis.transdata.changes import ConversionChanges
 from tensortap.pipeline.analysis.transdata.classifier import Category
 from tensortap.pipeline.analysis.transdata.summary import (
-    ConversionRow,
+    Runs,
     TransDataSummary,
+    added,
+    grouped,
     percent,
-    rows_in,
-    time_of,
+    runs_in,
 )
 from tensortap.pipeline.store.strict_json import fields_of
 from tensortap.workflows.output.html.page import Card, Page, Section
@@ -93,12 +92,17 @@ def _headline(summary: TransDataSummary) -> Headline:
 def conversion_sections(summary: TransDataSummary) -> Iterator[Section]:
     if not summary.count:
         return
-    entries = _entries(summary)
-    categories = {n: c for n, c in summary.categories.items() if rows_in(n, summary.conversions)}
+    every = grouped(summary.conversions)
+    entries = _entries(every, summary.total_us)
+    categories = {n: c for n, c in summary.categories.items() if runs_in(n, every)}
     if ranked := sorted(categories.items(), key=lambda item: -item[1].percent):
         caveats = [HOST_TIMES] * (summary.time_source == "host") + [GUESSES] * summary.guessed
         cards = [
-            Card(f"{c.percent:.1f}% of the time", name.value, recommendations(summary, name))
+            Card(
+                f"{c.percent:.1f}% of the time",
+                name.value,
+                recommendations(summary, name, runs_in(name, every)),
+            )
             for name, c in ranked
         ]
         caption = " ".join(["A segment is one conversion.", *caveats])
@@ -111,21 +115,18 @@ def conversion_sections(summary: TransDataSummary) -> Iterator[Section]:
     yield Section("Conversions", "" if categories else NO_FORMATS, table=table)
 
 
-def _entries(summary: TransDataSummary) -> list[Entry]:
+def _entries(every: list[Runs], total_us: float) -> list[Entry]:
     """The runs of one conversion share an entry. The slowest comes first."""
-    runs = defaultdict[ConversionRow, list[ConversionRow]](list)
-    for row in summary.conversions:
-        runs[replace(row, duration_us=0)].append(row)
     return [
         fields_of(row)
         | {
-            "duration_us": time_of(runs[row]),
-            "percent": percent(time_of(runs[row]), summary.total_us),
-            "runs": len(runs[row]),
+            "duration_us": added(times),
+            "percent": percent(added(times), total_us),
+            "runs": len(times),
             "formats": row.input_format and f"{row.input_format} → {row.output_format}",
             "because": why_converted(row),
         }
-        for row in sorted(runs, key=lambda row: -time_of(runs[row]))
+        for row, _, times in sorted(every, key=lambda runs: -added(runs.durations_us))
     ]
 
 

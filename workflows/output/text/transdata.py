@@ -1,17 +1,18 @@
 """The TransData summary. The lines that people grep for are the vendor's, and never wrap."""
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 
 from tensortap.pipeline.analysis.transdata.changes import ConversionChanges
 from tensortap.pipeline.analysis.transdata.classifier import Category, Reason
 from tensortap.pipeline.analysis.transdata.summary import (
     ConversionRow,
     Culprit,
+    Runs,
     TransDataSummary,
-    rows_in,
-    time_of,
+    added,
+    grouped,
+    runs_in,
 )
 from tensortap.pipeline.errors import dims, listing
 from tensortap.workflows.output.text.table import wrapped
@@ -114,12 +115,11 @@ def changes_details(changes: ConversionChanges) -> Iterator[str]:
         yield "A side has no formats, so which conversions went is unknown."
 
 
-def recommendations(summary: TransDataSummary, category: Category) -> list[str]:
+def recommendations(summary: TransDataSummary, category: Category, runs: list[Runs]) -> list[str]:
     """About the layers themselves, where a model tells them."""
-    rows = rows_in(category, summary.conversions)
-    slowest = sorted(rows, key=lambda row: (bool(row.undoes), -row.duration_us))
-    own = list(dict.fromkeys(row.advice for row in slowest if row.advice))
-    general = () if all(row.advice for row in rows) else summary.categories[category].advice
+    slowest = sorted(runs, key=lambda x: (bool(x.row.undoes), -added(x.durations_us)))
+    own = list(dict.fromkeys(x.row.advice for x in slowest if x.row.advice))
+    general = () if all(x.row.advice for x in runs) else summary.categories[category].advice
     hidden = [f"--json lists {len(own) - _MAX_RANKED} more."] * (len(own) > _MAX_RANKED)
     return [*own[:_MAX_RANKED], *general, *hidden]
 
@@ -141,34 +141,32 @@ def _lines(summary: TransDataSummary, width: int) -> Iterator[str]:
     if summary.guessed:
         yield wrapped(GUESSES, width)
     yield "Identifications of TransData operators: Classification of transdata operators"
+    every = grouped(summary.conversions)
     for category in summary.categories:
-        if rows := rows_in(category, summary.conversions):
-            yield from _category(summary, category, rows, width)
+        if own := runs_in(category, every):
+            yield from _category(summary, category, own, width)
     if summary.ranking:
         yield from _ranking(summary, width)
 
 
 def _category(
-    summary: TransDataSummary, category: Category, rows: Sequence[ConversionRow], width: int
+    summary: TransDataSummary, category: Category, own: list[Runs], width: int
 ) -> Iterator[str]:
     share = summary.categories[category].percent
     yield f"\nType of TransData[{category}] accounted for {share:f}% of the total time."
-    together = len(summary.conversions) > _MAX_ROWS_APART
-    groups = defaultdict[Hashable, list[ConversionRow]](list)
-    for at, row in enumerate(rows):
-        same = (row.name, row.input_format, row.output_format, row.shape, why_converted(row))
-        groups[same if together else at].append(row)
-    for runs in sorted(groups.values(), key=time_of, reverse=True):
-        row = runs[0]
+    lines = [(runs.row, runs.durations_us) for runs in own]
+    if len(summary.conversions) <= _MAX_ROWS_APART:
+        lines = [(row, [time]) for row, times in lines for time in times]
+    for row, times in sorted(lines, key=lambda line: added(line[1]), reverse=True):
         yield printable(
-            f"Op Name: {row.name}; Task Duration(us): {time_of(runs):f}; "
+            f"Op Name: {row.name}; Task Duration(us): {added(times):f}; "
             f"Input Formats: {row.input_format or 'N/A'}; "
             f"Output Formats: {row.output_format or 'N/A'};"
         )
-        if details := ", ".join(_details(row, len(runs))):
+        if details := ", ".join(_details(row, len(times))):
             yield wrapped(f"   {details}", width)
     yield f"Recommendations of {category}"
-    for number, advice in enumerate(recommendations(summary, category), 1):
+    for number, advice in enumerate(recommendations(summary, category, own), 1):
         yield wrapped(f"{number}. {advice}", width)
 
 
