@@ -7,7 +7,8 @@ the patches once more. With few filters, as in a block, those copies cost more t
 import numpy as np
 
 from tensortap.ops.conv.panels import panel_layout
-from tensortap.ops.conv.windows import Window
+from tensortap.ops.conv.windows import Window, as_volume, sliding
+from tensortap.ops.jit.ahead import CompiledAhead
 from tensortap.ops.jit.compiled import called, compiled, inlined, readonly
 from tensortap.ops.jit.products import TILE_FILTERS, multiply, multiply_one
 from tensortap.ops.jit.runs import copy_run, run_inside
@@ -22,7 +23,7 @@ from tensortap.ops.jit.vectors import (
     store,
     zeros,
 )
-from tensortap.ops.tensors import Array
+from tensortap.ops.tensors import FLOAT32, Array
 
 _CHANNELS_AHEAD = 2
 
@@ -34,10 +35,19 @@ def convolve_dense(image: Array, w: Array, bias: Array, window: Window, out: Arr
 
     All have one type, and `out` is contiguous.
     """
+    _AHEAD.wait()
     table, lines, offsets, channels, pitch, *panels = panel_layout(window, len(image))
     rooms = room_for(channels * pitch + PAIR, image.dtype), room_for(len(offsets), image.dtype)
     given = readonly(image), readonly(w), readonly(bias), out, *rooms, np.empty_like(lines)
     _convolve(*given, table, lines, offsets, channels, pitch, *panels)
+
+
+def convolve_once() -> None:
+    ones, window = np.ones((1, 1, 1), FLOAT32), sliding((1,), (1,), None, None, None, "VALID")
+    convolve_dense(ones[0], ones, ones[0, 0], as_volume(window), np.empty_like(ones[0]))
+
+
+_AHEAD = CompiledAhead(convolve_once)  # it takes as long as all else that most models need
 
 
 @compiled

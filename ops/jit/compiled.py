@@ -26,12 +26,16 @@ _clock = time.perf_counter if sys.platform == "win32" else time.thread_time
 class _CompilingNote(event.Listener):
     """Says, once, why a run is slow. Numba sends no event for what it loads from its cache."""
 
-    said, advice = False, "Later runs find them cached."
+    said, is_caching = False, True
 
     def on_start(self, started: event.Event) -> None:
-        if not self.said and started.data["dispatcher"].__module__.startswith("tensortap."):
+        if not self.said and is_ours(started):
             self.said = True
-            logging.getLogger(__name__).info(f"Compiling kernels. {self.advice}")
+            logging.getLogger(__name__).info(
+                "Compiling kernels. Later runs find them cached."
+                if self.is_caching
+                else "Compiling kernels. To cache them, set NUMBA_CACHE_DIR to a writable folder."
+            )
 
     def on_end(self, ended: event.Event) -> None:
         pass
@@ -58,6 +62,14 @@ event.register("numba:compile", _CompilingNote())
 event.register("numba:compiler_lock", _COMPILER_TIME)
 
 
+def is_ours(compiling: event.Event) -> bool:
+    return bool(compiling.data["dispatcher"].__module__.startswith("tensortap."))
+
+
+def is_caching() -> bool:
+    return _CompilingNote.is_caching
+
+
 def kernel_clock() -> float:
     """Seconds on a clock that stops while this thread waits for Numba."""
     return _clock() - _COMPILER_TIME.seconds
@@ -82,7 +94,7 @@ def _compile(
     try:
         return cast("Loop", jit(cache=cache, **options)(loop))
     except RuntimeError:  # Numba found no folder that it can write to
-        _CompilingNote.advice = "To cache them, set NUMBA_CACHE_DIR to a writable folder."
+        _CompilingNote.is_caching = False
         return cast("Loop", jit(**options)(loop))
 
 

@@ -4,7 +4,7 @@ import contextlib
 import posixpath
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -84,7 +84,8 @@ def blob_folders(file: Path, model_folder: Path) -> list[Path]:
 
 
 def _is_inside(relative: str) -> bool:
-    return bool(relative) and not posixpath.isabs(relative) and ".." not in relative.split("/")
+    path = PureWindowsPath(relative)  # which knows both separators, and drives
+    return bool(relative) and not path.anchor and ".." not in path.parts
 
 
 def _external_files(model: Path) -> list[str]:

@@ -1,4 +1,4 @@
-"""Where stores and datasets lie: an absolute path, or an s3:// URL.
+"""Where stores and datasets lie: an absolute path, or an s3:// URL. Both use `/` on every system.
 
 A location is never a pattern. fsspec's `rm`, `glob`, `cat` and `copy` read one as such, so only
 its calls for a single file are used, with S3's own for listing.
@@ -30,7 +30,7 @@ def located(place: str | os.PathLike[str]) -> str:
     """A form of `place` that means the same on a worker with another working folder."""
     scheme, separator, rest = os.fspath(place).partition("://")
     if not separator:
-        return str(Path(place).expanduser().absolute())
+        return Path(place).expanduser().absolute().as_posix()
     if scheme.lower() != "s3" or not rest.strip("/") or "?versionId=" in rest:
         raise UserError(f"{place} is not a path, or a URL of the form s3://BUCKET/KEY.")
     import fsspec  # slow to import, and most runs need no URL

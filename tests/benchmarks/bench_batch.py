@@ -1,6 +1,7 @@
 """How a batch's rate grows with workers, and its memory with the dataset."""
 
 import tempfile
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from PIL import Image
 
 import tensortap
 from tensortap.pipeline.engine.connections import local_cluster
+from tensortap.workflows.batch.checkpoint import shard_keys
 from tests.benchmarks.harness import THREADS, interleaved, print_table
 from tests.support.commands import peak_bytes
 from tests.support.outside import real_model
@@ -40,6 +42,26 @@ def rates(folder, count):
     print_table([heading, "Samples a second", "Against one"], rows)
 
 
+def shard_cost(folder, counts=(36, 900)):
+    """The CPU time that one more shard takes of this process, which is client and scheduler.
+
+    A shard's record has the same size for any image, so these are tiny.
+    """
+    spent = []
+    with closing(local_cluster(THREADS, 1, False)) as cluster:
+        for at, count in enumerate((counts[0], *counts)):  # the first one warms up
+            job = real_model("det4"), images(folder / f"tiny{at}", count, 32, 32)
+            options = {"output": folder / f"shards{at}", "precision": "fp16"}
+            before = time.process_time(), time.thread_time()
+            tensortap.batch(*job, **options, client=cluster.client)
+            seconds = np.subtract((time.process_time(), time.thread_time()), before)
+            spent.append((seconds, len(shard_keys(str(options["output"])))))
+    (few, few_shards), (many, many_shards) = spent[1:]
+    both, merging = (many - few) / (many_shards - few_shards) * 1e3
+    headings = ["For each shard (CPU ms)", "Of that, submitting and merging"]
+    print_table(headings, [[f"{both:.1f}", f"{merging:.1f}"]])
+
+
 def peaks(folder, counts):
     def peak(count):
         dataset = images(folder / str(count), count, 48, 192)
@@ -55,4 +77,5 @@ def peaks(folder, counts):
 def main(detector_samples=60, classifier_samples=(300, 3000)):
     with tempfile.TemporaryDirectory() as folder:
         rates(Path(folder), detector_samples)
+        shard_cost(Path(folder))
         peaks(Path(folder), classifier_samples)

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from fsspec.utils import glob_translate
@@ -86,7 +86,8 @@ def open_dataset(typed: str, reader: SampleReader) -> Dataset:
 
 def _split_glob(typed: str) -> tuple[str, str]:
     """The folder before the first wildcard, and the pattern under it."""
-    match = re.fullmatch(r"((?:[^*?\[]*/)?)([^/]*[*?\[].*)", typed, re.DOTALL)
+    forward = typed if is_url(typed) else PurePath(typed).as_posix()
+    match = re.fullmatch(r"((?:[^*?\[]*/)?)([^/]*[*?\[].*)", forward, re.DOTALL)
     if match is None:
         raise UserError(f"The dataset {typed} does not exist.")
     return located(match[1]), match[2]
@@ -119,8 +120,8 @@ def _listed(root: str, pattern: str) -> Iterator[tuple[str, str]]:
                 yield name, f"{entry['Size']} {entry.get('ETag')}"
         return
     # Path.glob would not follow linked folders.
-    for name in glob.iglob(pattern, root_dir=root, recursive=True):  # noqa: PTH207
-        path = Path(root, name)
+    for found in glob.iglob(pattern, root_dir=f"{root}/", recursive=True):  # noqa: PTH207
+        path, name = Path(f"{root}/{found}"), PurePath(found).as_posix()
         if not path.exists():  # a broken link, to be recorded as a bad sample
             yield name, ""
         elif path.is_file():

@@ -64,8 +64,9 @@ class ConversionRow:
         guessed, left = predicted is None, verdict.undoes
         cause, op = (verdict.cause.name, verdict.cause.op) if verdict.cause else (None, None)
         undoes = Culprit.of(left, guessed) if left and left.reason.avoidable else None
+        source, result, shape, size = repacking
         why = verdict.reason.category, cause, op, verdict.reason, guessed
-        return cls(name, 0.0, *repacking, *why, undoes, predicted)
+        return cls(name, 0.0, source, result, shape, size, *why, undoes=undoes, predicted=predicted)
 
     @property
     def culprit(self) -> Culprit | None:

@@ -12,6 +12,7 @@ import tensortap
 from tests.support.batches import conv_model, save_samples
 from tests.support.commands import run_as_process
 from tests.support.models import build, node, normal, saved
+from tests.support.outside import real_model
 
 PIXELS = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8)
 X = PIXELS.transpose(2, 0, 1)[None] * np.float32(1 / 255)
@@ -153,6 +154,16 @@ def test_tables_fit_the_terminal(cli, tmp_path, monkeypatch, command, width):
     rules = [line for line in cli(*command.split()).out.splitlines() if "-----" in line]
     assert rules
     assert max(rule.count("-") for rule in rules) <= width
+
+
+@pytest.mark.parametrize(
+    ("name", "flag"), [("det4", "--shape=x=1,3,32,32"), ("minilm", "--dim=sequence_length=4")]
+)
+def test_the_default_table_fits_120_columns_with_every_name_whole(cli, name, flag):
+    printed = cli("profile", real_model(name), flag).out
+    assert max(map(len, printed.splitlines())) <= 120
+    rows = cli("profile", real_model(name), flag, "--json").json["tensors"]
+    assert {row[key] for row in rows for key in ("op", "name")} <= set(printed.split())
 
 
 def test_a_profile_imports_no_library_that_it_does_not_use(monkeypatch):

@@ -4,6 +4,7 @@ import contextlib
 import io
 import random
 import shlex
+from pathlib import PureWindowsPath
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from PIL import Image
 import tensortap
 from tensortap.pipeline.ir.graph import Input
 from tensortap.workflows.batch.jobs_file import read_jobs
+from tensortap.workflows.inputs import datasets
 from tensortap.workflows.inputs.samples import SampleReader
 from tensortap.workflows.options.groups import Preprocessing
 from tests.support.batches import conv_model, save_samples
@@ -258,3 +260,9 @@ def test_a_damaged_jobs_file_gives_jobs_or_a_user_error(jobs):
         jobs.write_bytes(changed)
         with contextlib.suppress(tensortap.UserError):
             assert read_jobs(jobs).jobs
+
+
+def test_a_windows_glob_is_split_at_its_backslashes(monkeypatch):
+    monkeypatch.setattr(datasets, "PurePath", PureWindowsPath)
+    monkeypatch.setattr(datasets, "located", str)
+    assert datasets._split_glob(r"C:\data\scans\*\*.png") == ("C:/data/scans/", "*/*.png")

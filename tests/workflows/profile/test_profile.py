@@ -238,6 +238,7 @@ def test_only_the_first_run_compiles_and_it_says_so(tmp_path, monkeypatch):
     compiled = cached()
     assert "Compiling" not in run_as_process("profile", "example:segmenter").err
     assert compiled == cached() != {}
+    assert sum("dense._convolve" in path.name for path in compiled) == 1  # by the helper alone
 
 
 def test_preload_comes_before_the_run(cli, tmp_path, model):

@@ -28,13 +28,13 @@ _SAMPLES_SHOWN = 5
 _FAILURES_SHOWN = 10
 _STATISTICS = ("mean", "std", "min", "max")
 _TENSOR_COLUMNS = (
-    *(Column(title, folds=True) for title in ("op", "tensor")),
-    Column("dims", folds=True, spare=True),
+    *(Column(title, yields=True) for title in ("op", "tensor")),
+    Column("dims", yields=True, spare=True),
     *(Column(title, right=True, spare=title != "mean") for title in _STATISTICS),
     *(Column(title, right=True) for title in ("headroom", "SNR dB", "non-finite")),
 )
 _JOB_COLUMNS = (
-    Column("job", folds=True),
+    Column("job", yields=True),
     Column("target", spare=True),
     Column("precision", spare=True),
     *(

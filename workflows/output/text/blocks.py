@@ -15,7 +15,7 @@ MAX_ROWS = 1000
 _MAX_FLAGGED, _MAX_BLOCKS, _EQUAL_PARTS = 20, 100, 20
 _BLOCK = re.compile(r".*?\d+(?=[/.]\D)")  # as in /model/layers.7/mlp/Mul
 _COLUMNS = (
-    Column("block", folds=True),
+    Column("block", yields=True),
     *(Column(title, right=True) for title in ("tensors", "peak", "flagged")),
 )
 

@@ -1,6 +1,5 @@
-"""Lays out a table within a width. A long cell folds onto more lines, and is never cut."""
+"""Lays out a table within a width. A name that is too long for its column takes its own line."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -14,15 +13,17 @@ _NARROWEST = 10
 
 
 class Column(NamedTuple):
-    """Text folds when space is short, the widest column first. Numbers align to the right.
+    """Numbers align to the right. A column that `yields` is narrowed where space is short.
 
-    A `spare` column is left out, the last one first, where folding is not enough.
+    An `extra` one is shown only if everything fits. A `spare` one is left out, the last one first,
+    where narrowing is not enough.
     """
 
     title: str
-    folds: bool = False
+    yields: bool = False
     right: bool = False
     spare: bool = False
+    extra: bool = False
 
 
 def lay_out(columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int) -> list[str]:
@@ -30,20 +31,21 @@ def lay_out(columns: Sequence[Column], rows: Sequence[Sequence[str]], width: int
     table = [[column.title for column in columns], *(list(map(printable, row)) for row in rows)]
     widths = [max(map(cell_len, cells)) for cells in zip(*table, strict=True)]
     shown = [at for at in range(len(columns)) if not rows or any(row[at] for row in rows)]
-    least = [min(n, _NARROWEST) if c.folds else n for c, n in zip(columns, widths, strict=True)]
-    for spare in [at for at in reversed(shown) if columns[at].spare]:
-        if sum(least[at] + len(_GAP) for at in shown) - len(_GAP) > width:
-            shown.remove(spare)
+    least = [min(n, _NARROWEST) if c.yields else n for c, n in zip(columns, widths, strict=True)]
+    optional = [(at, widths) for at in shown if columns[at].extra]
+    for optional_at, needs in optional + [(at, least) for at in shown[::-1] if columns[at].spare]:
+        if sum(needs[at] + len(_GAP) for at in shown) - len(_GAP) > width:
+            shown.remove(optional_at)
     columns, widths = [columns[at] for at in shown], [widths[at] for at in shown]
     table = [[cells[at] for at in shown] for cells in table]
-    folding = [at for at, column in enumerate(columns) if column.folds]
+    yielding = [at for at, column in enumerate(columns) if column.yields]
     gaps = len(_GAP) * (len(columns) - 1)
-    while folding and sum(widths) + gaps > width:
-        widest = max(folding, key=widths.__getitem__)
+    while yielding and sum(widths) + gaps > width:
+        widest = max(yielding, key=widths.__getitem__)
         if widths[widest] <= _NARROWEST:
             break
         widths[widest] -= 1
-    header, *lines = ("\n".join(_lines(columns, widths, cells)) for cells in table)
+    header, *lines = ("\n".join(_lines(columns, widths, cells, width)) for cells in table)
     return [f"{header}\n{'-' * (sum(widths) + gaps)}", *lines]
 
 
@@ -58,14 +60,17 @@ def styled_table(
     return text
 
 
-def _lines(columns: Sequence[Column], widths: Sequence[int], cells: Sequence[str]) -> Iterator[str]:
-    folded = (
-        chop_cells(cell, width) if cell_len(cell) > width else [cell]
-        for cell, width in zip(cells, widths, strict=True)
-    )
-    for parts in itertools.zip_longest(*folded, fillvalue=""):
-        padded = []
-        for column, width, part in zip(columns, widths, parts, strict=True):
-            padding = " " * (width - cell_len(part))
-            padded.append(padding + part if column.right else part + padding)
-        yield _GAP.join(padded).rstrip()
+def _lines(
+    columns: Sequence[Column], widths: Sequence[int], cells: Sequence[str], limit: int
+) -> Iterator[str]:
+    """A cell that overruns its column ends the line. Only one longer than any line is folded."""
+    line, start = "", 0
+    for column, width, cell in zip(columns, widths, cells, strict=True):
+        length = cell_len(cell)
+        indent = start + width - length if column.right else max(min(start, limit - length), 0)
+        if cell and line and cell_len(line) + len(_GAP) > indent:
+            yield from chop_cells(line, limit)
+            line = ""
+        line += " " * (indent - cell_len(line)) + cell if cell else ""
+        start += width + len(_GAP)
+    yield from chop_cells(line, max(limit, start))

@@ -18,10 +18,10 @@ _BEFORE, _AFTER, _WORST = 3, 4, 5
 BASES = {"figures": "statistics"}  # JSON keeps the released word
 _STYLES = {None: None, "passing": "yellow"}
 _COLUMNS = (
-    Column("op", folds=True),
-    Column("reference", folds=True),
-    Column("other", folds=True),
-    Column("dims", folds=True),
+    Column("op", yields=True),
+    Column("reference", yields=True),
+    Column("other", yields=True),
+    Column("dims", yields=True),
     Column("SNR dB", right=True),
     Column("cosine", right=True),
     Column("max error", right=True),
@@ -29,7 +29,7 @@ _COLUMNS = (
     Column(""),
 )
 _RANKING = (
-    *(Column(title, folds=True) for title in ("op", "tensor")),
+    *(Column(title, yields=True) for title in ("op", "tensor")),
     *(Column(title, right=True) for title in ("its own dB", "with all before, dB")),
 )
 

@@ -34,7 +34,7 @@ _MAX_CAUSES = 5
 _MAX_HAZARDS = 3
 _MAX_KEPT, _MAX_PATTERNS = 8, 16
 _MAX_CHANGES = 5
-_RANKING = (Column("layer", folds=True), Column("op"), Column("local SNR", right=True))
+_RANKING = (Column("layer", yields=True), Column("op"), Column("local SNR", right=True))
 
 
 class _Screen:

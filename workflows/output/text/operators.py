@@ -9,11 +9,11 @@ from tensortap.workflows.output.text.table import wrapped
 from tensortap.workflows.text import counted, printable
 
 _COLUMNS = (
-    Column("op", folds=True),
-    Column("domain", folds=True),
+    Column("op", yields=True),
+    Column("domain", yields=True),
     Column("layers", right=True),
     Column("runs on"),
-    Column("first layer", folds=True),
+    Column("first layer", yields=True),
 )
 
 

@@ -7,8 +7,8 @@ from tensortap.workflows.preload import Preloaded
 
 _COLUMNS = (
     Column("op"),
-    Column("inputs", folds=True),
-    Column("outputs", folds=True),
+    Column("inputs", yields=True),
+    Column("outputs", yields=True),
     Column("cold (us)", right=True),
     Column("warm (us)", right=True),
 )

@@ -11,9 +11,9 @@ from tensortap.workflows.output.text.verdict import output_state, worst_first
 from tensortap.workflows.text import counted, decibels, size
 
 _WORST_SHOWN, _MAX_SHOWN, _MAX_EXPLAINED, _MAX_OUTPUTS = 5, 12, 3, 6
-_STEPS = (Column("step", folds=True), Column("mean SNR", right=True), Column(""))
+_STEPS = (Column("step", yields=True), Column("mean SNR", right=True), Column(""))
 _LAYERS = (
-    Column("layer", folds=True),
+    Column("layer", yields=True),
     Column("op", spare=True),
     Column("format"),
     Column("noise", right=True),

@@ -17,12 +17,12 @@ from tensortap.workflows.output.text.lite import NOTES, TITLE
 from tensortap.workflows.profile.overview import peak_of, setup_line, size_line, weight_lines
 from tensortap.workflows.text import printable
 
-_ROOM_FOR_ALIASES = 100
+_NO_ROOM = "The aliases do not fit. They are in --format lite, --format csv and --json."
 _COLUMNS = (
-    Column("op", folds=True),
-    Column("tensor", folds=True),
-    Column("alias", folds=True),
-    Column("dims", folds=True, spare=True),
+    Column("op", yields=True),
+    Column("tensor", yields=True),
+    Column("alias", extra=True),
+    Column("dims", yields=True, spare=True),
     Column("mean", right=True),
     Column("std", right=True),
     Column("ave_grow_rate", right=True, spare=True),
@@ -35,14 +35,13 @@ _COLUMNS = (
 
 
 def summary_table(summary: Summary, width: int, whole: bool = True) -> Text:
-    aliased = width >= _ROOM_FOR_ALIASES
-    lines = [
-        Line(r.layer, peak_of(r), bool(r.nan or r.inf), _cells(r, aliased)) for r in summary.tensors
-    ]
+    lines = [Line(r.layer, peak_of(r), bool(r.nan or r.inf), _cells(r)) for r in summary.tensors]
     text = Text()
     text.append(f"{TITLE}\n", "bold")
     text.append(f"{wrapped(setup_line(summary), width)}\n\n")
-    text.append(rows_table(_COLUMNS, lines, width, whole))
+    text.append(table := rows_table(_COLUMNS, lines, width, whole))
+    if any(r.alias for r in summary.tensors) and "alias" not in table.plain.partition("\n")[0]:
+        text.append(f"{wrapped(_NO_ROOM, width)}\n", "dim")
     text.append("".join(f"\n{wrapped(line, width)}" for line in totals(summary)))
     text.append("".join(f"\n{wrapped(line, width)}" for line in ("", "[note]", *NOTES)), "dim")
     return text
@@ -74,13 +73,13 @@ def six_decimals(value: float) -> str:
     return f"{value:f}" if plain else f"{value:.4e}"
 
 
-def _cells(row: Row, aliased: bool) -> list[str]:
+def _cells(row: Row) -> list[str]:
     statistics = (
         "unused" if x is None else six_decimals(x) for x in (row.mean, row.std, row.ave_grow_rate)
     )
     mark = "NaN" if row.nan else "Inf" if row.inf else ""
     at_limits = "" if row.at_limits is None else f"{row.at_limits:.2%}"
-    names = [row.op, row.name, (aliased and row.alias) or ""]
+    names = [row.op, row.name, row.alias or ""]
     grid = [f"{row.scale:.4g}", f"{row.clipped:.2%}", str(row.levels)] if row.scale else [""] * 3
     return [*names, dims(row.shape), *statistics, at_limits, *grid, mark and f"!{mark}"]
 
