@@ -7,7 +7,7 @@ the patches once more. With few filters, as in a block, those copies cost more t
 import numpy as np
 
 from tensortap.ops.conv.panels import panel_layout
-from tensortap.ops.conv.windows import Window, as_volume, sliding
+from tensortap.ops.conv.windows import Window, pointwise
 from tensortap.ops.jit.ahead import CompiledAhead
 from tensortap.ops.jit.compiled import called, compiled, inlined, readonly
 from tensortap.ops.jit.products import TILE_FILTERS, multiply, multiply_one
@@ -43,8 +43,8 @@ def convolve_dense(image: Array, w: Array, bias: Array, window: Window, out: Arr
 
 
 def convolve_once() -> None:
-    ones, window = np.ones((1, 1, 1), FLOAT32), sliding((1,), (1,), None, None, None, "VALID")
-    convolve_dense(ones[0], ones, ones[0, 0], as_volume(window), np.empty_like(ones[0]))
+    ones = np.ones((1, 1, 1), FLOAT32)
+    convolve_dense(ones[0], ones, ones[0, 0], pointwise(1), np.empty_like(ones[0]))
 
 
 _AHEAD = CompiledAhead(convolve_once)  # it takes as long as all else that most models need

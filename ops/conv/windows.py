@@ -1,5 +1,6 @@
 """The geometry of a window that slides over the spatial axes, for convolution and pooling."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -109,6 +110,12 @@ def as_volume(window: Window) -> Window:
     if len(busy) > 3:
         raise ValueError(f"a window over {len(busy)} axes is not supported; the limit is 3")
     return (UNIT_AXIS,) * (3 - len(busy)) + busy
+
+
+@functools.lru_cache(256)
+def pointwise(positions: int) -> Window:
+    """The volume of a 1x1 convolution, with all its positions in one row."""
+    return as_volume(sliding((positions,), (1,), None, None, None, "VALID"))
 
 
 def as_table(volume: Window) -> Array:

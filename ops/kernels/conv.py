@@ -23,7 +23,7 @@ from tensortap.ops.kernels.rules import Needs, channels, leading
 from tensortap.ops.tensors import Array, Shape, TensorType
 
 _MAX_DEPTHWISE_FILTERS = 4  # on one input channel; with more, a matrix product is quicker
-_MIN_POSITIONS, _SMALL_IMAGE, _FEW_INPUTS = 32, 64, 256
+_MIN_POSITIONS = 32  # fewer fill no tile of our loop, and go to BLAS
 _Grouping = int | tuple[int, ...]  # the number of groups, or the rule's table, flattened
 
 
@@ -124,17 +124,10 @@ def _arrange(
     groups = tuple(_groups(spans, w[1]))
     if all(axis.is_pointwise for axis in window):
         positions = math.prod(x[2:])
-        if _suits_blas(counts.max(), w[1], positions):
+        if positions < _MIN_POSITIONS or not w[1]:
             return _Arrangement(shape, None, groups, None)
-        volume = windows.as_volume(windows.sliding((positions,), (1,), None, None, None, "VALID"))
+        volume = windows.pointwise(positions)
     return _Arrangement(shape, volume, groups, None)
-
-
-def _suits_blas(filters: int, inputs: int, positions: int) -> bool:
-    """BLAS copies the filters and clears the output. Our loops copy only the image."""
-    if positions < _MIN_POSITIONS or not inputs:
-        return True
-    return inputs > _FEW_INPUTS and filters <= inputs and positions > _SMALL_IMAGE
 
 
 def _conv_transpose_blocks(

@@ -1,15 +1,20 @@
-"""Matrix products, on BLAS."""
+"""Matrix products: large ones as 1x1 convolutions, and the others on BLAS."""
 
 import math
+import operator
 from collections import Counter
 
 import numpy as np
 
 from tensortap.ops.blocks import Block
 from tensortap.ops.buffers import empty
+from tensortap.ops.conv.dense import convolve_dense
+from tensortap.ops.conv.windows import pointwise
 from tensortap.ops.kernels.registry import op
 from tensortap.ops.kernels.rules import Needs, broadcast
-from tensortap.ops.tensors import Array, TensorType
+from tensortap.ops.tensors import FLOAT32, Array, TensorType
+
+_LARGE = 16, 128, 64  # rows, terms and columns
 
 
 def matmul_blocks(block: Block, a: TensorType, b: TensorType) -> Needs | None:
@@ -23,12 +28,21 @@ def matmul_blocks(block: Block, a: TensorType, b: TensorType) -> Needs | None:
 def matmul(a: Array, b: Array) -> Array:
     stack, columns = np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), b.shape[1:][-1:]
     out = empty((*stack, *a.shape[-2:-1], *columns), a.dtype)
-    if a.ndim > 2 and b.ndim == 2:  # one tall product, so that BLAS packs the weights once
+    if a.ndim >= 2 and b.ndim == 2:  # one tall product, so that the weights are packed once
         rows = math.prod(a.shape[:-1])
-        np.matmul(a.reshape(rows, len(b)), b, out.reshape(rows, *columns))
+        _multiply(a.reshape(rows, len(b)), b, out.reshape(rows, *columns))
     else:
         np.matmul(a, b, out)
     return out
+
+
+def _multiply(a: Array, b: Array, out: Array) -> None:
+    """Our loop keeps up with BLAS at its best, and BLAS often leaves the widest vectors unused."""
+    is_large = all(map(operator.ge, (*a.shape, b.shape[1]), _LARGE))
+    if is_large and a.dtype == b.dtype == FLOAT32 and b.flags.c_contiguous:
+        convolve_dense(b, a[..., None], np.zeros(len(a), FLOAT32), pointwise(b.shape[1]), out)
+    else:
+        np.matmul(a, b, out)
 
 
 def _gemm_blocks(

@@ -5,6 +5,7 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
+import distributed
 import numpy as np
 from PIL import Image
 
@@ -43,23 +44,31 @@ def rates(folder, count):
 
 
 def shard_cost(folder, counts=(36, 900)):
-    """The CPU time that one more shard takes of this process, which is client and scheduler.
+    """The CPU time that one more shard takes of the client, and of the scheduler.
 
-    A shard's record has the same size for any image, so these are tiny.
+    A shard's record has the same size for any image, so these are tiny. The batch is then run
+    again, since stored shards come back at once, as they would from a large cluster.
     """
-    spent = []
-    with closing(local_cluster(THREADS, 1, False)) as cluster:
+    spent, where = [], {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        distributed.SubprocessCluster(n_workers=THREADS, threads_per_worker=1, **where) as cluster,
+        distributed.Client(cluster) as client,
+    ):
+
+        def clocks():
+            return np.array([time.process_time(), client.run_on_scheduler(time.process_time)])
+
         for at, count in enumerate((counts[0], *counts)):  # the first one warms up
             job = real_model("det4"), images(folder / f"tiny{at}", count, 32, 32)
-            options = {"output": folder / f"shards{at}", "precision": "fp16"}
-            before = time.process_time(), time.thread_time()
-            tensortap.batch(*job, **options, client=cluster.client)
-            seconds = np.subtract((time.process_time(), time.thread_time()), before)
-            spent.append((seconds, len(shard_keys(str(options["output"])))))
+            store = str(folder / f"shards{at}")
+            for _ in range(2):
+                before = clocks()
+                tensortap.batch(*job, output=store, precision="fp16", client=client)
+            spent.append((clocks() - before, len(shard_keys(store))))
     (few, few_shards), (many, many_shards) = spent[1:]
-    both, merging = (many - few) / (many_shards - few_shards) * 1e3
-    headings = ["For each shard (CPU ms)", "Of that, submitting and merging"]
-    print_table(headings, [[f"{both:.1f}", f"{merging:.1f}"]])
+    costs = (many - few) / (many_shards - few_shards) * 1e3
+    headings = ["CPU ms for each shard: the client", "The scheduler"]
+    print_table(headings, [[f"{cost:.1f}" for cost in costs]])
 
 
 def peaks(folder, counts):

@@ -111,6 +111,13 @@ def test_matmul(a, b):
     check_op("MatMul", normal(*a), normal(*b, seed=1), splits=min(len(a), len(b)) > 1)
 
 
+@pytest.mark.parametrize(
+    ("rows", "terms", "columns"), [(16, 128, 64), (37, 450, 65), (130, 129, 1100)]
+)
+def test_a_large_product(rows, terms, columns):
+    check_op("MatMul", normal(2, rows, terms), normal(terms, columns, seed=1))
+
+
 @pytest.mark.parametrize("op", ["ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"])
 @pytest.mark.parametrize("axes", [[0], [1], [-1], [1, 3], None])
 @pytest.mark.parametrize("keepdims", [0, 1])
