@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urljoin
 
+import cachetools.func
 import dask
 import distributed
 from dask.base import annotate, get_annotations
@@ -101,7 +102,9 @@ class Cluster(Executor):
     def stream(self, calls: Iterable[Call]) -> Generator[Any, None, None]:
         token, submitted = uuid.uuid4().hex, weakref.WeakSet[distributed.Future[Any]]()
         with self._as_run_failure(), self._settling(token, submitted):
-            for future in ahead(self._submitted(calls, token, submitted), self.thread_count):
+            # Asking lists every worker, which is too much to do for each call.
+            thread_count = cachetools.func.ttl_cache(ttl=1)(self.thread_count)
+            for future in ahead(self._submitted(calls, token, submitted), thread_count):
                 self._wait(future)
                 yield future.result()
 

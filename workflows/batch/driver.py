@@ -22,6 +22,8 @@ _log = logging.getLogger(__name__)
 
 Watcher = Callable[[Progress], None]
 
+_REPORT_SECONDS = 0.1  # on a cluster, each report is a call to the scheduler
+
 
 @dataclass(frozen=True, slots=True)
 class Driver:
@@ -115,10 +117,12 @@ class _Meter:
     def count(self, shard: _Shard, total: BatchStatistics) -> None:
         size = shard.statistics.samples + len(shard.statistics.failed)
         self._new += 0 if shard.key in self.stored else size
-        self._report(total)
+        is_last = self._earlier + self._new >= len(self._job.dataset)
+        if is_last or time.monotonic() >= self._next_report:
+            self._report(total)
 
     def _report(self, total: BatchStatistics) -> None:
-        job = self._job
+        job, self._next_report = self._job, time.monotonic() + _REPORT_SECONDS
         rate = self._new / (time.monotonic() - self._started) if self._new else 0.0
         counts = self._earlier + self._new, len(job.dataset), len(total.failed)
         for watcher in self._watchers:
