@@ -1,5 +1,6 @@
 """How a batch's rate grows with workers, and its memory with the dataset."""
 
+import gc
 import tempfile
 import time
 from contextlib import ExitStack, closing
@@ -12,6 +13,7 @@ from PIL import Image
 import tensortap
 from tensortap.pipeline.engine.connections import local_cluster
 from tensortap.workflows.batch.checkpoint import shard_keys
+from tensortap.workflows.cli.app import GC_THRESHOLD
 from tests.benchmarks.harness import THREADS, interleaved, print_table
 from tests.support.commands import peak_bytes
 from tests.support.outside import real_model
@@ -49,6 +51,7 @@ def shard_cost(folder, counts=(36, 900)):
     A shard's record has the same size for any image, so these are tiny. The batch is then run
     again, since stored shards come back at once, as they would from a large cluster.
     """
+    gc.set_threshold(GC_THRESHOLD)  # as the command does
     spent, where = [], {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         distributed.SubprocessCluster(n_workers=THREADS, threads_per_worker=1, **where) as cluster,

@@ -25,6 +25,7 @@ app = typer.Typer(
 for _name in (module.name for module in pkgutil.iter_modules(commands.__path__)):
     app.command()(getattr(importlib.import_module(f"{commands.__name__}.{_name}"), _name))
 
+GC_THRESHOLD = 500_000
 _NOTES = NoteHandler()
 _EXIT_CLOSED_PIPE = 141  # what a shell reports for a program that SIGPIPE ended
 
@@ -63,7 +64,7 @@ def _run(arguments: Sequence[str] | None) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     # Otherwise, collections that walk the libraries' own objects take about a second in all.
-    gc.set_threshold(500_000)
+    gc.set_threshold(GC_THRESHOLD)
     atexit.register(gc.freeze)
     log = logging.getLogger("tensortap")
     log.addHandler(_NOTES)
