@@ -52,7 +52,7 @@ def comparisons(folder):
     chain = tensortap.Profiler(saved(build(nodes, {"t0": [1, 16]}), folder))
     dumps = [chain.run(dump=True, output=folder / name).store for name in "ab"]
     yield "`compare` of two dumps of 5,000 small tensors", RELEASE, *both("compare", *dumps), 3
-    yield "`diagnose`", RELEASE, *both("diagnose", *profile[1:], "--precision", "bf16"), 5
+    yield "`diagnose`", RELEASE, *both("diagnose", *profile[1:], "--fill", "random"), 5
     yield "`--help`", RELEASE, *both("--help"), 9
 
 

@@ -28,7 +28,7 @@ def _picture(path):
 
 def _pictures(folder):
     folder.mkdir()
-    for name in ("a.png", "b.jpg"):
+    for name in ("a.png", "b.jpg", "c.png", "d.png"):
         _picture(folder / name)
 
 
@@ -51,6 +51,8 @@ _MAKERS = {
     "image.bin": np.repeat(_IMAGE, 4, axis=0).tofile,
     "test_data_set_0": _test_data,
     "ch_PP-OCRv4_det_infer": lambda path: path.symlink_to(paddle_model("det4")),
+    "magika.onnx": lambda path: path.symlink_to(real_model("magika")),
+    "bytes.npz": lambda path: path.symlink_to(data_file("inputs/magika.npz")),
     "cls_infer": lambda path: path.symlink_to(paddle_model("cls")),
     "cls_fp16.nb": lambda path: path.symlink_to(data_file("arm/cls_fp16.nb")),
     "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx": lambda _: real_model("minilm"),

@@ -2,6 +2,7 @@
 
 The model doubles x = [[1, 2], [3, 200]], squares it and takes the root. The last square is past
 fp16's range. Each row of x is a sample of the batches. The device's profile is `support.profiles`.
+The quantization is of one product with a 4x4 matrix.
 """
 
 import json
@@ -32,13 +33,15 @@ def holds(read, stored):
 
 
 @pytest.mark.parametrize(
-    "name", ["profile", "diagnosis", "transdata", "batch", "jobs/jobs/model_fp32"]
+    "name", ["profile", "diagnosis", "transdata", "batch", "jobs/jobs/model_fp32", "quantization"]
 )
 def test_a_summary_opens_whole(cli, name):
     kind, _, job = name.partition("/")
     store = STORES / f"{kind}.zarr" / job
     stored = json.loads((store / "zarr.json").read_text())["attributes"]["tensortap"]["summary"]
     stored.pop("computed", None)  # by the call that reads it
+    if kind == "quantization":
+        stored.pop("run")  # the token of its arrays
     assert holds(cli("show", store, "--json").json, stored)
 
 
@@ -50,6 +53,7 @@ def test_a_summary_opens_whole(cli, name):
         ("transdata", "80.625000(us), accounted for 4.031250%"),
         ("batch", "Least headroom: 0.409x"),
         ("jobs", "Least headroom: 2.13e+33x"),
+        ("quantization", "int8.onnx is ok on 2 held-out samples"),
     ],
 )
 def test_a_store_prints_and_gives_a_report(cli, kind, words):

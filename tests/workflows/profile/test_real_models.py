@@ -79,7 +79,7 @@ def test_the_detector_is_dumped_in_less_memory_than_its_tensors_take(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["det4", "layout", "minilm"])
-def test_a_run_in_chains_and_its_replay_have_the_figures_of_a_dumped_one(name, tmp_path):
+def test_a_run_in_chains_and_a_second_one_have_the_figures_of_a_dumped_one(name, tmp_path):
     profiler, feeds = Profiler(real_model(name), threads=2), real_inputs(name)
     dumped = profiler.run(feeds, output=tmp_path / "run", dump=True)
     runs = dumped, profiler.run(feeds), profiler.run(feeds)
