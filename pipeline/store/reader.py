@@ -61,6 +61,15 @@ def read_summary(location: str, kind: Kind = "profile") -> dict[str, Any]:
 
 
 @contextmanager
+def refusing_damage(location: str) -> Iterator[None]:
+    """Around the use of a stored summary, which anything may have edited."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UserError(f"{location} has a damaged summary. Make it again.") from error
+
+
+@contextmanager
 def opened_array(location: str, path: str, shape: Shape, run: str | None) -> Iterator[ArrayReader]:
     """A stored tensor. To zarr a missing chunk is zeros, and here it is damage.
 

@@ -12,7 +12,7 @@ from tests.benchmarks.bench_batch import images
 from tests.benchmarks.harness import THREADS, interleaved, print_table, process
 from tests.support.commands import PROGRAM, peak_bytes
 from tests.support.models import build, node, saved
-from tests.support.outside import polygraphy, real_model
+from tests.support.outside import data_file, polygraphy, real_model
 
 RELEASE = "97f7423"
 ROOT = Path(__file__).parents[2]
@@ -52,7 +52,8 @@ def comparisons(folder):
     chain = tensortap.Profiler(saved(build(nodes, {"t0": [1, 16]}), folder))
     dumps = [chain.run(dump=True, output=folder / name).store for name in "ab"]
     yield "`compare` of two dumps of 5,000 small tensors", RELEASE, *both("compare", *dumps), 3
-    yield "`diagnose`", RELEASE, *both("diagnose", *profile[1:], "--fill", "random"), 5
+    page = data_file("inputs/det4.npz")
+    yield "`diagnose`", RELEASE, *both("diagnose", model, "-i", page, "--threads", THREADS), 5
     yield "`--help`", RELEASE, *both("--help"), 9
 
 

@@ -3,8 +3,7 @@
 from typing import Any
 
 from tensortap.pipeline.analysis.diagnosis.summary import DiagnosisSummary
-from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.store.reader import read_summary
+from tensortap.pipeline.store.reader import read_summary, refusing_damage
 from tensortap.pipeline.store.strict_json import from_json, to_json
 
 
@@ -33,7 +32,5 @@ class Diagnosis:
 
 
 def open_diagnosis(location: str) -> Diagnosis:
-    try:
+    with refusing_damage(location):
         return Diagnosis(from_json(DiagnosisSummary, read_summary(location, "diagnosis")))
-    except ValueError as error:
-        raise UserError(f"{location} has a damaged summary. Diagnose again.") from error

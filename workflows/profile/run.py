@@ -12,7 +12,7 @@ from tensortap.pipeline.analysis.profile.summary import Row, Summary
 from tensortap.pipeline.errors import UserError, did_you_mean, listing
 from tensortap.pipeline.store.atomic import replacing
 from tensortap.pipeline.store.locations import located
-from tensortap.pipeline.store.reader import opened_array, read_summary
+from tensortap.pipeline.store.reader import opened_array, read_summary, refusing_damage
 from tensortap.pipeline.store.strict_json import from_json, to_json
 from tensortap.workflows.options.paths import check_new_file
 from tensortap.workflows.profile.notebook import notebook_html
@@ -97,11 +97,9 @@ class Run:
 def open_run(store: str | os.PathLike[str]) -> Run:
     """Open a complete run that was stored with `-o` or `output=`."""
     location = located(store)
-    try:
+    with refusing_damage(location):
         summary = read_summary(location)
         return Run(from_json(Summary, summary), location, arrays=summary)
-    except (KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{location} has a damaged summary. Profile again.") from error
 
 
 def save_tensor(run: Run, name: str, path: Path, overwrite: bool) -> None:

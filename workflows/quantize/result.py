@@ -3,8 +3,7 @@
 from typing import Any
 
 from tensortap.pipeline.analysis.quantization.summary import QuantizationSummary
-from tensortap.pipeline.errors import UserError
-from tensortap.pipeline.store.reader import read_summary
+from tensortap.pipeline.store.reader import read_summary, refusing_damage
 from tensortap.pipeline.store.strict_json import from_json, to_json
 
 
@@ -32,7 +31,5 @@ class Quantization:
 
 
 def open_quantization(location: str) -> Quantization:
-    try:
+    with refusing_damage(location):
         return Quantization(from_json(QuantizationSummary, read_summary(location, "quantization")))
-    except ValueError as error:
-        raise UserError(f"{location} has a damaged summary. Quantize again.") from error

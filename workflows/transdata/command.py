@@ -25,6 +25,7 @@ from tensortap.pipeline.store.reader import (
     is_store,
     read_kind,
     read_summary,
+    refusing_damage,
 )
 from tensortap.pipeline.store.strict_json import fields_of, from_json, to_json
 from tensortap.pipeline.store.writer import check_writable, write_summary
@@ -141,7 +142,7 @@ def transdata(
 def open_transdata(store: str | os.PathLike[str]) -> TransData:
     """The summary that `transdata -o` stored, or the one inside a stored profile or batch."""
     location = located(store)
-    try:
+    with refusing_damage(location):
         if (kind := read_kind(location)) == "transdata":
             return TransData(from_json(TransDataSummary, read_summary(location, "transdata")))
         run = read_summary(location, "batch" if kind == "batch" else "profile")
@@ -151,8 +152,6 @@ def open_transdata(store: str | os.PathLike[str]) -> TransData:
                 f"Profile the model with --target {_DEFAULT_TARGET}, ascend910b or opencl."
             )
         return TransData(from_json(TransDataSummary, run["transdata"]))
-    except (KeyError, TypeError, ValueError) as error:
-        raise UserError(f"{location} has a damaged summary. Make it again.") from error
 
 
 def _default_target(model: Place | None) -> str:

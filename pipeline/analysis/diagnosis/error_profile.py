@@ -14,7 +14,7 @@ from tensortap.pipeline.analysis.diagnosis.weights import (
     storage_error,
     storage_errors,
 )
-from tensortap.pipeline.analysis.diagnosis.wiring import Wiring
+from tensortap.pipeline.analysis.diagnosis.wiring import PlanWiring
 from tensortap.pipeline.analysis.verdict.cases import EXACT, Case, Reference
 from tensortap.pipeline.analysis.verdict.judge import Judge
 from tensortap.pipeline.analysis.verdict.origins import origins
@@ -63,7 +63,7 @@ class ErrorProfile:
         self, cases: Sequence[Case], numerics: Numerics, judge: Judge, executor: Executor
     ) -> None:
         self.numerics, self.judge, self._executor = numerics, judge, executor
-        self.graph, self.wiring = cases[0].plan.graph, Wiring(cases[0].plan)
+        self.graph, self.wiring = cases[0].plan.graph, PlanWiring(cases[0].plan)
         self.roundings = roundings_of(self.wiring, numerics)
         self.failure: str | None = None
         self.cases, self.outputs, self.experiments = list[Case](), Judgement(), 0

@@ -9,7 +9,7 @@ import ml_dtypes
 from tensortap.ops.formats.floats import FloatFormat
 from tensortap.pipeline.analysis.diagnosis.summary import Fault
 from tensortap.pipeline.analysis.diagnosis.weights import roundings_of, storage_errors
-from tensortap.pipeline.analysis.diagnosis.wiring import Wiring
+from tensortap.pipeline.analysis.diagnosis.wiring import PlanWiring
 from tensortap.pipeline.ir.graph import Graph
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.planner.plan import Plan
@@ -26,7 +26,7 @@ class Ranges:
     """`storage` has what rounding alone does to each tensor that was measured."""
 
     graph: Graph
-    wiring: Wiring
+    wiring: PlanWiring
     roundings: Mapping[str, FloatFormat]
     storage: Mapping[str, Deviation]
 
@@ -89,7 +89,7 @@ def weight_faults(plan: Plan, numerics: Numerics) -> tuple[Fault, ...]:
         return ()
     key = numerics.default, *numerics.layers.items()
     if key not in (known := _known.setdefault(plan, {})):
-        wiring = Wiring(plan)
+        wiring = PlanWiring(plan)
         roundings = roundings_of(wiring, numerics)
         ranges = Ranges(
             plan.graph, wiring, roundings, storage_errors(plan.graph.weights, roundings)

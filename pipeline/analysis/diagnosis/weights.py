@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from tensortap.ops.buffers import contiguous, copy
 from tensortap.ops.formats.floats import FloatFormat
 from tensortap.ops.tensors import FLOAT32, Array
-from tensortap.pipeline.analysis.diagnosis.wiring import Wiring
+from tensortap.pipeline.analysis.diagnosis.wiring import PlanWiring
 from tensortap.pipeline.ir.sources import Source, small_blocks
 from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.stats.deviation import Deviation
 
 
-def roundings_of(wiring: Wiring, numerics: Numerics) -> dict[str, FloatFormat]:
+def roundings_of(wiring: PlanWiring, numerics: Numerics) -> dict[str, FloatFormat]:
     """The format of each tensor that some layer rounds."""
     return {
         tensor: form

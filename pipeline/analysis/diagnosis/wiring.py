@@ -18,7 +18,7 @@ class WiredLayer:
     rounded: dict[str, DType] = field(default_factory=dict)
 
 
-class Wiring:
+class PlanWiring:
     """`layers` are those that can be kept, in execution order.
 
     A conversion counts as part of the layer that it follows. A layer's own tensors are left out.

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 from tensortap.pipeline.errors import UserError
 from tensortap.pipeline.store.atomic import replacing
 from tensortap.pipeline.store.locations import is_url, located
-from tensortap.pipeline.store.reader import read_kind
+from tensortap.pipeline.store.reader import read_kind, refusing_damage
 from tensortap.workflows.batch.result import Batch, open_batch
 from tensortap.workflows.batch.summary import JobSummary
 from tensortap.workflows.compare.conversions import TransDataComparison
@@ -62,10 +62,8 @@ def report(
     if not isinstance(run, str | os.PathLike):
         return _write(run, path)
     location = located(run)
-    try:
+    with refusing_damage(location):
         return _write(_opened(location), path)
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise UserError(f"{location} has a damaged summary. Make it again.") from error
 
 
 def destination(output: str | os.PathLike[str], overwrite: bool) -> Path:
