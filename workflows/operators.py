@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 
 from tensortap.ops.kernels.registry import KERNELS
+from tensortap.ops.vision.operators import DOMAIN as VISION
 from tensortap.pipeline.dispatch.binding import bind
 from tensortap.pipeline.dispatch.fallback import reference_runs
 from tensortap.pipeline.dispatch.plugins import load_installed_plugins, load_plugin
@@ -68,7 +69,8 @@ def list_ops(model: str | os.PathLike[str] | None = None, **keywords: Any) -> Op
 def _all_operators() -> Iterator[Operator]:
     own = {*KERNELS, *(("", name) for name in _CONTROL_FLOW)}
     for domain, name in own:
-        if not domain.startswith("tensortap."):  # those never appear in a model's file
+        # Our other domains never appear in a model's file.
+        if domain == VISION or not domain.startswith("tensortap."):
             yield Operator(domain or _ONNX, name, supported=True, native=True)
     for schema in onnx.defs.get_all_schemas():
         if (schema.domain, schema.name) not in own and reference_runs(schema):

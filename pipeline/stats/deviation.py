@@ -61,6 +61,13 @@ class Deviation(NamedTuple):
         return self.nan + self.inf + self.turned_finite
 
     @property
+    def new_non_finite(self) -> str:
+        """Words for `nan` and `inf`. Empty if there are none."""
+        counts = ((self.nan, "NaN"), (self.inf, "infinite"))
+        kinds = " and ".join(f"{count:,} new {kind}" for count, kind in counts if count)
+        return kinds and f"{kinds} value{'s' * (self.nan + self.inf > 1)}"
+
+    @property
     def snr_db(self) -> float:
         """Never NaN: infinite for equal sides, and -inf where they differ in a non-finite value."""
         if not (self.non_finite or self.noise):

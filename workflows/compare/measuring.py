@@ -8,8 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensortap.ops.tensors import Array
-from tensortap.pipeline.analysis.verdict.metrics import SNR
-from tensortap.pipeline.analysis.verdict.records import OutputVerdict
+from tensortap.pipeline.analysis.verdict.records import SNR, OutputVerdict
 from tensortap.pipeline.analysis.verdict.side_by_side import Difference
 from tensortap.pipeline.errors import dims
 from tensortap.pipeline.stats.deviation import Deviation
@@ -145,8 +144,8 @@ def measured(pair: Pair, difference: Difference, limits: Limits) -> Measurement:
 
 
 def _non_finite(deviation: Deviation) -> str | None:
-    if deviation.nan or deviation.inf:
-        return f"it has {deviation.nan:,} new NaN and {deviation.inf:,} new infinite values"
+    if deviation.new_non_finite:
+        return f"it has {deviation.new_non_finite}"
     if deviation.turned_finite:
         return f"{deviation.turned_finite:,} of its values are finite, and the reference's are not"
     return None

@@ -34,6 +34,7 @@ from tensortap.workflows.placement import open_executor
 
 _log = logging.getLogger(__name__)
 _MAX_RANKED = 20
+_MIN_DB = -300.0  # so that shares of noise stay finite, and can be subtracted
 
 
 def compare_models(reference: str, other: str, keywords: dict[str, Any]) -> Comparison:
@@ -143,9 +144,12 @@ def _added_errors(plan: Plan, rows: Sequence[Measurement]) -> Iterator[AddedErro
         given = max((noise.get(name, 0.0) for name in layer.inputs), default=0.0)
         for name in layer.outputs:
             row = by_name.get(name)
-            noise[name] = given if row is None or row.silent else 10 ** min(-row.snr_db / 10, 30)
+            noise[name] = given if row is None or row.silent else _noise_share(row.snr_db)
             if row and noise[name] > given:
-                ours, added = row.pair.reference, noise[name] - given
-                yield AddedError(
-                    ours.name, ours.layer, ours.op, row.snr_db, -10 * math.log10(added)
-                )
+                ours, added = row.pair.reference, -10 * math.log10(noise[name] - given)
+                added = row.snr_db if row.snr_db < _MIN_DB else added
+                yield AddedError(ours.name, ours.layer, ours.op, row.snr_db, added)
+
+
+def _noise_share(snr_db: float) -> float:
+    return float(10 ** (-max(snr_db, _MIN_DB) / 10))

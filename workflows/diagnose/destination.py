@@ -45,6 +45,11 @@ def destination(
     paddle_suffix = program_suffix(origin) if origin and method == RESCALE else None
     if path.suffix.lower() == paddle_suffix:
         chosen = Destination(method, path.with_suffix(".onnx"), paddle=path)
+        if chosen.onnx.exists() and not overwrite:
+            raise UserError(
+                f"{chosen.onnx} exists, and is where the model goes if rescaling changes more than "
+                f"its weights. Give --fix another name than {path.name}, or pass --overwrite."
+            )
     else:
         check_writable_as_onnx(model.graph)
         is_for_atc = method != RESCALE and model.target.startswith("ascend") and path.name

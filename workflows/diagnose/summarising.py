@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tensortap.ops.tensors import is_float
 from tensortap.pipeline.analysis.diagnosis.causes import conversion_causes, find_causes
 from tensortap.pipeline.analysis.diagnosis.error_profile import ErrorProfile
 from tensortap.pipeline.analysis.diagnosis.inner_faults import hazards
@@ -15,11 +14,11 @@ from tensortap.pipeline.analysis.diagnosis.summary import (
 )
 from tensortap.pipeline.analysis.quantization.explanations import explanation
 from tensortap.pipeline.analysis.quantization.quantizer import Quantizer
-from tensortap.pipeline.analysis.verdict.records import NEXT_TO_ZERO
 from tensortap.pipeline.stats.deviation import Deviation
 from tensortap.pipeline.stats.statistics import Statistics
 from tensortap.workflows.diagnose.search import Found, Search
 from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.text import counted
 
 _SPREAD_FROM = 4
 _MAX_COUNTED = 5  # causes, each of which takes a run of every degraded sample
@@ -103,15 +102,6 @@ def _warnings(model: Model, found: Found) -> Iterator[str]:
         seen, record = Statistics.of(values), found.before.judgement.counted[name]
         if seen.nan or seen.inf:
             yield f"The output {name!r} has NaN or infinity in float32 too. Check the inputs."
-        elif (
-            is_float(values.dtype)
-            and max(record.deviation.peak, *map(abs, seen.finite_range)) < NEXT_TO_ZERO
-        ):
-            yield (
-                f"The output {name!r} is next to zero in float32 (at most "
-                f"{record.deviation.peak:.3g}), so its SNR says little. "
-                "Give inputs on which the model finds something."
-            )
         for part in record.parts:
             if part.next_to_zero and part.snr_db < profile.judge.min_snr:
                 yield (
@@ -132,7 +122,7 @@ def _warnings(model: Model, found: Found) -> Iterator[str]:
     elif found.keep_list.found is None:
         yield "Two float32 runs differ, so no kept layers can help. Is a layer random?"
     elif not after.ok:
-        yield f"The search stopped with {after.degraded_samples:,} samples still degraded."
+        yield f"The search stopped with {counted(after.degraded_samples, 'sample')} still degraded."
 
 
 def _tensor_error(profile: ErrorProfile, name: str) -> TensorError:

@@ -22,6 +22,7 @@ from tensortap.pipeline.targets.schemes import TFLITE
 from tensortap.workflows.inputs.judging import Samples
 from tensortap.workflows.inputs.model import Model
 from tensortap.workflows.options.groups import RunOptions
+from tensortap.workflows.text import counted
 
 _log = logging.getLogger(__name__)
 
@@ -41,7 +42,7 @@ def with_calibration(model: Model, options: RunOptions, executor: Executor | Non
 
 def calibrate(samples: Samples, executor: Executor, numbers: Sequence[int]) -> dict[str, Ranges]:
     """Of every tensor in float32, so that it serves any target and any scheme."""
-    _log.info(f"Calibrating on {len(numbers):,} samples.")
+    _log.info(f"Calibrating on {counted(len(numbers), 'sample')}.")
     ranges, failed = dict[str, Ranges](), list[str]()
     for number, found in samples.stream(samples.model, _every_range, executor, numbers):
         if isinstance(found, dict):
@@ -52,7 +53,7 @@ def calibrate(samples: Samples, executor: Executor, numbers: Sequence[int]) -> d
     if not ranges:
         raise UserError(f"No sample can be used for calibration.\n{''.join(failed[:1])}")
     if failed:
-        _log.warning(f"{len(failed):,} samples are left out of the calibration. {failed[0]}")
+        _log.warning(f"The calibration leaves out {counted(len(failed), 'sample')}. {failed[0]}")
     return ranges
 
 

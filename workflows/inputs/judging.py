@@ -22,6 +22,7 @@ from tensortap.workflows.inputs.given import given_arrays
 from tensortap.workflows.inputs.model import Model
 from tensortap.workflows.inputs.sampling import Sampler, without_notes
 from tensortap.workflows.options.groups import Inputs, RunOptions
+from tensortap.workflows.text import counted
 
 T = TypeVar("T")
 
@@ -109,7 +110,7 @@ class Samples:
             outcome.add(0, self.case(0, model, executor).judged(judge, numerics, executor))
             return outcome
         numbers = range(len(self.dataset)) if numbers is None else numbers
-        _log.info(f"Judging {len(numbers):,} samples.")
+        _log.info(f"Judging {counted(len(numbers), 'sample')}.")
         for number, found in self.stream(
             model, partial(_judged, judge, numerics), executor, numbers
         ):
@@ -150,10 +151,8 @@ class Samples:
                 f"data would not. Give real inputs {where}."
             )
         if failed := outcome.failed:
-            reason = failed[0].error.partition("\n")[0]
-            found.append(
-                f"{len(failed):,} samples could not be judged. {failed[0].sample}: {reason}"
-            )
+            count, reason = counted(len(failed), "sample"), failed[0].error.partition("\n")[0]
+            found.append(f"{count} could not be judged. {failed[0].sample}: {reason}")
         return found
 
 

@@ -112,7 +112,7 @@ class Metrics(Group):
         (),
         checks.names,
         "Judge by snr, cosine, top1, iou, ctc, kl, boxes, exact or a plugin's metric.",
-        "[OUTPUT=]NAME[:LIMIT]",
+        "[OUTPUT=]NAME[@N][:LIMIT]",
         flags=("--metric",),
         repeatable=True,
     )

@@ -21,6 +21,7 @@ from tensortap.pipeline.runtime.records import R
 from tensortap.pipeline.targets.schemes import Scheme
 from tensortap.workflows.inputs.judging import Samples
 from tensortap.workflows.inputs.model import Model
+from tensortap.workflows.text import counted
 
 T = TypeVar("T")
 
@@ -30,8 +31,8 @@ _MAX_CHOOSING = 32
 
 
 class Trials:
-    """Grids are fitted to the `fitting` samples, steps are tried on the `choosing` ones, and only
-    the written file sees those that are `held_out`.
+    """Grids are fitted to the `fitting` samples, and steps are tried on the `choosing` ones.
+    Those that are `held_out` give the verdict, and decide only whether the whole share is used.
     """
 
     def __init__(
@@ -101,7 +102,7 @@ class Trials:
 
     def _usable(self) -> Iterator[int]:
         numbers = range(len(self.samples.dataset or ()))
-        _log.info(f"Checking {len(numbers):,} samples.")
+        _log.info(f"Checking {counted(len(numbers), 'sample')}.")
         for number, found in self.samples.stream(
             self._model, non_finite_in, self.executor, numbers
         ):

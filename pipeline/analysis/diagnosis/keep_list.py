@@ -13,8 +13,7 @@ from tensortap.pipeline.analysis.diagnosis.repeats import repeats
 from tensortap.pipeline.analysis.diagnosis.search import SearchResult, search
 from tensortap.pipeline.analysis.diagnosis.summary import MoreLayers
 from tensortap.pipeline.analysis.diagnosis.suspects import suspicion
-from tensortap.pipeline.analysis.verdict.metrics import SNR
-from tensortap.pipeline.analysis.verdict.records import Judgement
+from tensortap.pipeline.analysis.verdict.records import SNR, Judgement
 
 _log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ import numpy as np
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.verdict.cases import Case, Reference
 from tensortap.pipeline.analysis.verdict.judge import Judge
+from tensortap.pipeline.analysis.verdict.metrics import are_probabilities
 from tensortap.pipeline.analysis.verdict.records import Judgement
 from tensortap.pipeline.engine.execution import Execution, execute
 from tensortap.pipeline.engine.executors import Executor
@@ -34,6 +35,7 @@ def judgements_of_logs(
     """With probabilities as their logarithms, which still move where a model is sure of itself."""
     exact, known = Reference.of(case.plan, case.feeds, executor)
     logged = {n for n, x in known.items() if {s.kind for s in x.sources} == {"probabilities"}}
+    logged |= {n for n, x in exact.items() if are_probabilities(x)}  # a softmax that is written out
 
     def seen(outputs: Mapping[str, Array]) -> dict[str, Array]:
         return {

@@ -13,7 +13,6 @@ from tensortap.pipeline.analysis.verdict.metrics import (
     COSINE,
     EXACT,
     METRICS,
-    SNR,
     Criterion,
     Metric,
     are_probabilities,
@@ -25,6 +24,7 @@ from tensortap.pipeline.analysis.verdict.origins import UNKNOWN, Kind, Origin, i
 from tensortap.pipeline.analysis.verdict.parts import Part, parts_of
 from tensortap.pipeline.analysis.verdict.records import (
     NEXT_TO_ZERO,
+    SNR,
     Judgement,
     OutputRecord,
     PartVerdict,
@@ -212,8 +212,8 @@ class _Measured(NamedTuple):
             subject = f"{span} of {output}" + (f" ({part.name})" if part.name else "")
             subject += f", on axis {part.axis}," if part.axis != 1 else ""
         be, have = ("are", "have") if plural else ("is", "has")
-        if found.nan or found.inf:
-            return f"{subject} {have} {found.nan:,} new NaN and {found.inf:,} new infinite values"
+        if found.new_non_finite:
+            return f"{subject} {have} {found.new_non_finite}"
         if found.turned_finite:
             places = f"{found.turned_finite:,} places"
             return f"{subject} {be} finite in {places} where the reference is not"

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.verdict.detections import matched
+from tensortap.pipeline.analysis.verdict.records import SNR
 from tensortap.pipeline.dispatch.plugins import UsersFunction, load_installed_plugins
 from tensortap.pipeline.errors import UserError
 
@@ -16,7 +17,7 @@ Function = TypeVar("Function", bound=Callable[[Array, Array], float])
 # Of the reference, the other side and a parameter: a total, and the count that it is over.
 Measure = Callable[[Array, Array, float], tuple[float, float]]
 
-SNR, COSINE, BOXES, EXACT = "snr", "cosine", "boxes", "exact"
+COSINE, BOXES, EXACT = "cosine", "boxes", "exact"
 
 
 class Metric(NamedTuple):

@@ -7,6 +7,7 @@ from typing import Self
 
 from tensortap.pipeline.stats.deviation import Deviation
 
+SNR = "snr"
 NEXT_TO_ZERO = 1e-3
 FAILED, PASSED, FAINT = range(3)  # the order in which samples rank
 
@@ -122,6 +123,12 @@ class OutputRecord:
 
     def warnings(self, name: str) -> Iterator[str]:
         for score in self.scores:
+            if score.metric == SNR and self.deviation.size and self.deviation.peak < NEXT_TO_ZERO:
+                yield (
+                    f"The output {name!r} is next to zero in the reference (at most "
+                    f"{self.deviation.peak:.3g}), so its SNR says little. "
+                    "Give inputs on which the model finds something."
+                )
             if not score.count:
                 yield (
                     f"{score.metric} finds nothing in {name!r} on either side, so it passes "

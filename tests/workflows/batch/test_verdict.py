@@ -123,3 +123,11 @@ def test_a_converted_models_profile_is_not_rounded_by_its_target(cli, tmp_path):
     found = batch(model, dataset(FEEDS["x"]), output="run", target="ascend310").to_dict()
     alone = cli(*shlex.split(found["worst"][0]["command"])[1:], "--json").json
     assert alone["precision"] == found["precision"]
+
+
+def test_an_output_that_is_always_next_to_zero_gets_a_warning(cli, tmp_path):
+    model = saved(build([named("Sigmoid", "x", "y")], {"x": [2]}), tmp_path)
+    flags = ["--precision", "fp16", "--overwrite", "-o", "r"]
+    assert "next to zero in the reference" in cli("batch", model, dataset([-20, -21]), *flags).err
+    np.save("set/1.npy", np.float32([1, 2]))
+    assert "next to zero" not in cli("batch", model, "set", *flags).err

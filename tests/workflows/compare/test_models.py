@@ -143,3 +143,10 @@ def test_dumps_may_hold_different_numbers_of_boxes(score, code, cli):
     rows = np.float32([[0, 0, 10, 10, 0.9, 1], [5, 50, 9, 70, score, 1]])
     np.savez("a.npz", y=rows), np.savez("b.npz", y=rows[:1])
     assert cli("compare", "a.npz", "b.npz", "--metric", "boxes").code == code
+
+
+def test_a_layer_that_overflows_adds_infinite_noise(tmp_path):
+    model = saved(build([named("Exp", "x", "y")], {"x": [2]}), tmp_path)
+    found = compare(model, model, inputs={"x": np.float32([1, 20])}, precision="fp16").to_dict()
+    assert [(row["name"], row["added_db"]) for row in found["ranking"]] == [("y", "-inf")]
+    assert found["outputs"][0]["explanation"] == "y has 1 new infinite value"

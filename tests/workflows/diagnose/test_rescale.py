@@ -157,6 +157,8 @@ def test_a_paddle_model_whose_program_changes_is_written_as_onnx(tmp_path, caplo
     assert (found["fix"]["path"], found["fix"]["verdict"]) == (str(tmp_path / "fixed.onnx"), "ok")
     assert "written as ONNX" in caplog.text
     assert not (tmp_path / "fixed.pdmodel").exists()
+    with pytest.raises(UserError, match=r"fixed\.onnx exists, and is where the model goes if"):
+        diagnose(model, feeds, fix=tmp_path / "fixed.pdmodel", fix_by="rescale")
 
 
 @pytest.mark.parametrize(

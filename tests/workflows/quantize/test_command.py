@@ -78,15 +78,18 @@ def test_a_step_is_kept_only_if_it_gains_and_the_gain_holds_on_new_inputs(tmp_pa
     assert runtime_snr_db(model, result["path"], sentences(16, 100)) > result["plain_snr_db"] + 3
 
 
-def test_a_sure_classifier_is_measured_by_its_logits(tmp_path):
-    nodes = [
-        node("MatMul", "t0 w", "scores"),
-        node("Add", "scores lead", "logits"),
-        node("Softmax", "logits", "y"),
-    ]
-    model = finished(
-        tmp_path, nodes, {"t0": [8, 32]}, {"w": weights(32, 3), "lead": scalar([25, 0, 0])}
-    )
+@pytest.mark.parametrize(
+    "softmax",
+    [
+        [node("Softmax", "logits", "y")],
+        [node("Exp", "logits", "e"), node("ReduceSum", "e axis", "s"), node("Div", "e s", "y")],
+    ],
+    ids=["one node", "written out"],
+)
+def test_a_sure_classifier_is_measured_by_its_logits(tmp_path, softmax):
+    nodes = [node("MatMul", "t0 w", "scores"), node("Add", "scores lead", "logits"), *softmax]
+    stored = {"w": weights(32, 3), "lead": scalar([25, 0, 0]), "axis": np.array([1])}
+    model = finished(tmp_path, nodes, {"t0": [8, 32]}, stored)
     result = quantized(tmp_path, model, rows(16))
     assert result["plain_snr_db"] < 80 < result["outputs"][0]["snr_db"]
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from rich.text import Text
 
-from tensortap.pipeline.analysis.verdict.metrics import EXACT, SNR
+from tensortap.pipeline.analysis.verdict.metrics import EXACT
+from tensortap.pipeline.analysis.verdict.records import SNR
 from tensortap.pipeline.errors import dims, listing
 from tensortap.workflows.compare.measuring import Measurement
 from tensortap.workflows.compare.result import Comparison, ComparisonSummary
@@ -132,7 +133,7 @@ def totals(comparison: Comparison) -> Iterator[str]:
     for layout, count in Counter(row.layout for row in rows if row.layout).items():
         yield f"{count} read as {layout}."
     if result.passing:
-        yield f"Passing divergences: {listing(result.passing)}."
+        yield f"Passing divergences: {listing(dict.fromkeys(result.passing))}."
     for key, side in zip(("reference", "other"), comparison._sides, strict=True):
         unused = {entry.name for entry in side.entries if entry.unused}
         skipped = [name for name in result.skipped[key] if name not in unused]
