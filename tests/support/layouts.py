@@ -53,7 +53,9 @@ class Net:
 
     def by_channel(self, x):
         count = self.channels[x]
-        match self.pick("norm", "pool", "scale", "depthwise", "pointwise"):
+        match self.pick("norm", "pool", "scale", "depthwise", "gate", "pointwise"):
+            case "gate":
+                return self.add("Mul", x, self.add("Sigmoid", x))
             case "norm":
                 terms = [self.weight(count) for _ in range(3)]
                 return self.add("BatchNormalization", x, *terms, self.stored(np.ones(count, "f4")))

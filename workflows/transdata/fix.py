@@ -1,11 +1,10 @@
 """Rewrites a model for fewer conversions, and writes it only if it computes what it did."""
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tensortap.ops.tensors import Array, Shape, TensorType
+from tensortap.ops.tensors import Array, TensorType
 from tensortap.pipeline.analysis.transdata.choosing import Chooser, Cost
 from tensortap.pipeline.analysis.transdata.planned import summarise_plan
 from tensortap.pipeline.analysis.transdata.remedies import Remedies
@@ -14,7 +13,7 @@ from tensortap.pipeline.analysis.transdata.summary import (
     ConversionRow,
     LayoutFix,
 )
-from tensortap.pipeline.analysis.verdict.cases import EXACT
+from tensortap.pipeline.analysis.verdict.cases import EXACT, Case, Reference
 from tensortap.pipeline.analysis.verdict.judge import Judge
 from tensortap.pipeline.dispatch.binding import bind_graph
 from tensortap.pipeline.engine.executors import Executor
@@ -26,6 +25,7 @@ from tensortap.pipeline.numerics.policy import Numerics
 from tensortap.pipeline.passes.folding import fold_weight_views
 from tensortap.pipeline.passes.layout.catalog import REWRITES
 from tensortap.pipeline.passes.layout.rewrite import Context
+from tensortap.pipeline.passes.layout.sizes import FAR, NEARBY, Shapes, other_sizes
 from tensortap.pipeline.planner.plan import Plan
 from tensortap.pipeline.planner.shapes import infer_facts
 from tensortap.pipeline.planner.stages import Parallelism
@@ -37,7 +37,6 @@ from tensortap.workflows.options.groups import Filling
 
 MIN_AGREEMENT_DB = 80.0
 WHOLE = Parallelism(1, 1)
-_MAX_AXES = 5
 
 
 class Rewriter:
@@ -57,7 +56,9 @@ class Rewriter:
             graph, layers=tuple(replace(x, op=x.nodes[0].op) for x in graph.layers)
         )
         self._shapes = {name: values.shape for name, values in feeds.items()}
-        self._other_shapes = next(filter(self._fit, _resized(graph, self._shapes)), self._shapes)
+        self._given_facts = self._facts(self.graph, self._shapes)
+        self._nearby = other_sizes(graph, self._shapes, NEARBY, self._fit)
+        self._far = other_sizes(graph, self._shapes, FAR, self._fit)
         self._plan = model.plan(feeds, WHOLE, numerics)
         self._before = Cost.of(self._plan, numerics, model.block)
         limit = self._before.work * (1 + max_extra_work)
@@ -135,83 +136,63 @@ class Rewriter:
         )
 
     def _agreement(self, path: Path, executor: Executor) -> float:
-        """The file's worst SNR: on the given inputs, and on random ones of two sizes.
+        """The file's worst SNR: on the given inputs, and on random ones of several sizes.
 
         Inputs of ones would hide a wrong order of values.
         """
-        model, judge, found = self._model, Judge(min_snr=MIN_AGREEMENT_DB), []
-        file = (
-            Model(path, HOST.name).overridden_by(model.defaults).judged_against(model.as_written())
-        )
-        for shapes in (
-            {},
-            self._shapes,
-            *[self._other_shapes] * (self._other_shapes != self._shapes),
-        ):
-            kept = {
-                n: x
-                for n, x in self._feeds.items()
-                if not shapes or (x.dtype.kind != "f" and x.shape == shapes[n])
-            }
-            with without_notes():
-                case = file.case(
-                    kept,
-                    Filling(shapes=shapes, fill="random"),
-                    Parallelism(executor.thread_count()),
-                    EXACT,
-                    executor,
-                )
-            found.append(case.judged(judge, EXACT, executor))
+        original, judge, found = self._model.as_written(), Judge(min_snr=MIN_AGREEMENT_DB), []
+        file = Model(path, HOST.name).overridden_by(self._model.defaults).judged_against(original)
+        for shapes in ({}, self._shapes, *self._nearby):
+            try:
+                case = self._case(file, shapes, executor)
+            except UserError:
+                # Shape inference lets some sizes pass that the original's kernels refuse.
+                if shapes not in self._nearby or self._runs(original, shapes, executor):
+                    raise
+            else:
+                found.append(case.judged(judge, EXACT, executor))
         return min(judgement.snr_db for judgement in found)
 
-    def _facts(self, graph: Graph, shapes: Mapping[str, Shape]) -> Facts:
+    def _case(self, model: Model, shapes: Shapes, executor: Executor) -> Case:
+        """Without `shapes`, on the given inputs."""
+        kept = {
+            name: x
+            for name, x in self._feeds.items()
+            if not shapes or (x.dtype.kind != "f" and x.shape == shapes[name])
+        }
+        filling = Filling(shapes=shapes, fill="random")
+        with without_notes():
+            return model.case(kept, filling, Parallelism(executor.thread_count()), EXACT, executor)
+
+    def _runs(self, model: Model, shapes: Shapes, executor: Executor) -> bool:
+        try:
+            plan, feeds, _ = self._case(model, shapes, executor)
+            Reference.of(plan, feeds, executor)
+        except UserError:
+            return False
+        return True
+
+    def _facts(self, graph: Graph, shapes: Shapes) -> Facts:
         types = {
             name: TensorType(shapes[name], values.dtype) for name, values in self._feeds.items()
         }
         return infer_facts(graph, bind_graph(graph), types)
 
-    def _fit(self, shapes: Mapping[str, Shape]) -> bool:
+    def _fit(self, shapes: Shapes) -> bool:
+        """A size at which a tensor would be left empty does not."""
         try:
-            self._facts(self.graph, shapes)
+            found = self._facts(self.graph, shapes).shapes
         except UserError:
             return False
-        return True
+        given = self._given_facts.shapes
+        return all(0 in given.get(name, [0]) for name, shape in found.items() if 0 in shape)
 
     def _context(self, graph: Graph, leaving: frozenset[str]) -> Context:
-        given, shapes = self._facts(graph, self._shapes), self._other_shapes
-        other = given if shapes == self._shapes else self._facts(graph, shapes)
-        return Context(graph, given, other, self._model.block, leaving)
+        given, *others = (self._facts(graph, x) for x in (self._shapes, *self._nearby, *self._far))
+        return Context(graph, given, others, self._model.block, leaving)
 
     def _planned(self, graph: Graph) -> Plan:
         return self._model.with_graph(graph).plan(self._feeds, WHOLE, self._numerics)
 
     def _cost(self, graph: Graph) -> Cost:
         return Cost.of(self._planned(graph), self._numerics, self._model.block)
-
-
-def _resized(graph: Graph, shapes: Mapping[str, Shape]) -> Iterator[dict[str, Shape]]:
-    """With other lengths for the open dimensions: for all, and then for each choice of axes.
-
-    A model may declare one open that its own layers fix.
-    """
-    declared = {x.name: x.dims or (None,) * len(shapes[x.name]) for x in graph.inputs}
-    axes = sorted(
-        {
-            at
-            for dims in declared.values()
-            for at, dim in enumerate(dims)
-            if not isinstance(dim, int)
-        }
-    )
-    for count in range(min(len(axes), _MAX_AXES), 0, -1):
-        for chosen in itertools.combinations(axes[:_MAX_AXES], count):
-            factors: dict[object, int] = {}
-            yield {
-                name: tuple(
-                    n * factors.setdefault(dim or at, 2 + (at == 3))
-                    if at in chosen and not isinstance(dim, int)
-                    else n
-                    for at, (dim, n) in enumerate(zip(dims, shapes[name], strict=True))
-                )
-                for name, dims in declared.items()
-            }

@@ -43,11 +43,12 @@ def pushed(draft: Draft, tensor: str, pieces: Sequence[Piece]) -> list[str]:
         if node.op == "Concat" and node.attributes["axis"] % 4 == 1:
             if all(map(context.channels, node.inputs)):
                 held[layer.outputs[0]] = joined_pieces(draft, node, held)
-        elif _by_channel(draft, layer) == read:
-            held[layer.outputs[0]] = [
-                Piece(_for_channels(draft, node, {read[0]: x.tensor}, x.channels), x.channels)
-                for x in held[read[0]]
-            ]
+        elif _by_channel(draft, layer) == read and _are_cut_alike([held[name] for name in read]):
+            held[layer.outputs[0]] = []
+            for alike in zip(*(held[name] for name in read), strict=True):
+                images = {name: piece.tensor for name, piece in zip(read, alike, strict=True)}
+                own = alike[0].channels
+                held[layer.outputs[0]].append(Piece(_for_channels(draft, node, images, own), own))
             draft.place(layer)
         elif _is_convolution(draft, node) and read == [node.inputs[0]]:
             parts = enumerate(held[read[0]])
@@ -64,6 +65,10 @@ def joined_pieces(draft: Draft, concat: Node, held: dict[str, list[Piece]]) -> l
         pieces += [Piece(x.tensor, x.channels + start) for x in own]
         start += count
     return pieces
+
+
+def _are_cut_alike(tensors: Sequence[Sequence[Piece]]) -> bool:
+    return len({tuple(tuple(piece.channels) for piece in pieces) for pieces in tensors}) == 1
 
 
 def _from_filters(draft: Draft, tensor: str, channels: Array, depth: int) -> str | None:

@@ -20,7 +20,7 @@ Axes = tuple[int, ...]
 
 IMAGE, ROW = (0, 1, 2, 3), (0, 1, 3)
 VIEWS = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
-_ONE = Length(1, 1)
+_ONE = Length(1)
 _REDUCTIONS = frozenset({"ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"})
 _NORMS = frozenset({"BatchNormalization", "InstanceNormalization"})
 

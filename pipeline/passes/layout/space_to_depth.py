@@ -17,6 +17,7 @@ from tensortap.pipeline.passes.layout.rewrite import (
 )
 
 Phase = tuple[int, int]  # the row and the column within a cell
+_END = 10**6  # exporters write 10**9 or more for the end of an open axis, and less is a crop
 
 
 def _attempts(context: Context) -> dict[str, Attempt]:
@@ -51,7 +52,7 @@ def _phases(context: Context, layer: Layer) -> tuple[str, int, list[Phase], list
         return None
     ((source, side, across),) = sources
     pairs = zip(context.lengths(source)[2:], context.lengths(layer.outputs[0])[2:], strict=False)
-    covers = all(whole == (side * part.given, side * part.other) for whole, part in pairs)
+    covers = all(whole == part.times(side) for whole, part in pairs)
     phases = [(rows[0], columns[0]) for _, (rows, columns), _ in parts]
     if not (
         context.channels(source) and covers and side == across > max(map(max, phases)) and side > 1
@@ -64,13 +65,13 @@ def _sliced(context: Context, tensor: str) -> tuple[str, list[tuple[int, int]], 
     """What it was sliced from, with the start and step along the height and the width."""
     cuts, between = {2: (0, 1), 3: (0, 1)}, list[str]()
     while (layer := context.wiring.writers.get(tensor)) and layer.op == "Slice":
-        named = zip(("starts", "axes", "steps"), (1, 3, 4), strict=True)
-        starts, axes, steps = (context.setting(layer.nodes[0], *pair) for pair in named)
-        if (
-            not (starts and axes and steps)
-            or min(starts) < 0
-            or any(cuts.get(x % 4) != (0, 1) for x in axes)
-        ):
+        named = enumerate(("starts", "ends", "axes", "steps"), 1)
+        starts, ends, axes, steps = (context.setting(layer.nodes[0], x, at) for at, x in named)
+        lengths = context.lengths(layer.inputs[0])
+        if not (starts and ends and axes and steps and len(lengths) == 4) or min(starts) < 0:
+            break
+        pairs = zip(axes, ends, strict=True)
+        if any(cuts.get(x % 4) != (0, 1) or (lengths[x].others and end < _END) for x, end in pairs):
             break
         cuts |= {
             axis % 4: (start, step) for axis, start, step in zip(axes, starts, steps, strict=True)

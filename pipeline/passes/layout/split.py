@@ -30,9 +30,10 @@ def cut_channels(context: Context, layer: Layer) -> list[Array]:
         return [np.arange(*span) for span in itertools.pairwise(ends)]
     names = "starts", "ends", "axes", "steps"
     starts, stops, axes, steps = (context.setting(node, x, at) for at, x in enumerate(names, 1))
-    if node.op != "Slice" or not (starts and stops and axes in ([1], [1 - len(whole)])):
+    steps = steps if any(node.inputs[4:]) else [1]
+    if node.op != "Slice" or not (starts and stops and steps and axes in ([1], [1 - len(whole)])):
         return []
-    return [np.arange(count)[starts[0] : stops[0] : steps[0] if steps else 1]]
+    return [np.arange(count)[starts[0] : stops[0] : steps[0]]]
 
 
 def _attempts(context: Context) -> dict[str, Attempt]:

@@ -24,7 +24,7 @@ def proposals(net, model, rewrites):
     graph = from_proto(model)
     types = ({"x": TensorType.of(net.feeds(factor)["x"])} for factor in (1, 2))
     facts = [infer_facts(graph, bind_graph(graph), x) for x in types]
-    context = Context(graph, *facts, 16, frozenset(facts[0].shapes))
+    context = Context(graph, facts[0], facts[1:], 16, frozenset(facts[0].shapes))
     attempts = (x for rewrite in rewrites for x in rewrite.attempts(context).values())
     return list(filter(None, (attempt() for attempt in attempts)))
 

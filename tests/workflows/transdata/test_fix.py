@@ -1,5 +1,6 @@
 """`transdata --fix`, judged by ONNX's checker and ONNX Runtime."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -175,3 +176,54 @@ def test_fix_is_refused_where_it_has_no_model_or_no_blocks(cli):
     flags = "--fix", "a.onnx", "--target", "opencl"
     cli("transdata", "example:classifier", *flags).assert_refused("Ascend")
     cli("transdata", "example:classifier", "--max-extra-work", "-1").assert_refused("--max-extra")
+
+
+def padded_to_a_multiple(net, multiple):
+    x = net.conv(net.input(16, "t"), 32, 3, rank=1)
+    length = net.add("Gather", net.add("Shape", x), [2])
+    missing = net.add("Mod", net.add("Neg", length), [multiple])
+    x = net.add("Pad", x, net.add("Concat", [0] * 5, missing, axis=0))
+    return net.conv(x, 32, 3, rank=1)
+
+
+def padded_to_its_limit(net, limit):
+    x = net.conv(net.input(16, "t"), 32, 3, rank=1)
+    length = net.add("Gather", net.add("Shape", x), [2])
+    x = net.add("Add", x, net.add("Slice", net.weight(1, 32, limit), [0], length, [2]))
+    x = net.add("Pad", x, net.add("Concat", [0] * 5, net.add("Sub", [limit], length), axis=0))
+    return net.conv(x, 32, 3, rank=1)
+
+
+def cropped_phases(net, end):
+    x = net.conv(net.input(3, "h", "w"), 3, 3)
+    starts = itertools.product(range(2), repeat=2)
+    parts = [net.add("Slice", x, start, [end] * 2, [2, 3], [2, 2]) for start in starts]
+    return net.conv(net.add("Concat", *parts, axis=1, channels=12), 32, 3)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "number", "given", "other"),
+    [
+        (padded_to_a_multiple, 4, (1, 16, 64), (2, 16, 101)),
+        (padded_to_its_limit, 40, (1, 16, 30), (1, 16, 12)),
+        (cropped_phases, 64, (1, 3, 16, 16), (1, 3, 80, 80)),
+        (cropped_phases, 2000, (1, 3, 4, 4), (1, 3, 4, 2100)),
+    ],
+)
+def test_what_depends_on_the_size_is_not_written_in(pattern, number, given, other, tmp_path):
+    net = layouts.Net(0)
+    net.last = pattern(net, number)
+    path = saved(net.model(), tmp_path)
+    fix = fixed(path, tmp_path, shapes={"x": given}, max_extra_work=9)
+    assert_agrees(path, fix, {"x": normal(*other)})
+
+
+def test_a_gate_after_a_concat_goes_with_its_parts(tmp_path):
+    net = layouts.Net(0)
+    x = net.input(16, 8, 8)
+    x = net.add("Concat", net.conv(x, 8), net.conv(x, 12), axis=1, channels=20)
+    net.last = net.conv(net.add("Mul", x, net.add("Sigmoid", x)), 16)
+    path = saved(net.model(), tmp_path)
+    fix = fixed(path, tmp_path, max_extra_work=9)
+    assert fix["count_after"] == 2 < fix["count_before"]
+    assert_agrees(path, fix, net.feeds(3))
