@@ -237,3 +237,38 @@ def test_a_damaged_export_gives_a_result_or_a_refusal(tmp_path, kind):
         except UserError:
             outcomes.add("refused")
     assert outcomes == {"read", "refused"}
+
+
+@pytest.mark.parametrize("at", [0, len(ROWS)], ids=["first", "last"])
+@pytest.mark.parametrize("columns", [range(len(HEADER)), [2, 3, DURATION]], ids=["all", "three"])
+def test_a_row_of_sums_is_never_a_task(read, columns, at):
+    def with_row(label):
+        sums = [{2: label, DURATION: TOTAL_US}.get(column, "") for column in range(len(HEADER))]
+        header, *rows = ([r[c] for c in columns] for r in (HEADER, *ROWS[:at], sums, *ROWS[at:]))
+        return read(as_csv(rows, header))
+
+    assert with_row("合计")["total_us"] == TOTAL_US
+    with pytest.raises(UserError, match=f"row {at + 2}, .* is empty"):
+        with_row("Sum")
+
+
+@pytest.mark.parametrize(
+    ("table", "count"),
+    [
+        ("OP Type,Count,Total Time(us)\nTransData,57.000,20.5\n", 57),
+        ('OP Type,Count,Total Time(us)\nTransData,"57,000",20.5\n', 57_000),
+        ("OP Type;Count;Total Time(us)\nTransData;57,000;20,5\n", 57),
+        ("OP Type;Count;Total Time(us)\nTransData;57.000;20\n", 57_000),
+    ],
+)
+def test_a_count_has_the_decimal_mark_of_its_row(read, table, count):
+    assert read(table)["count"] == count
+
+
+@pytest.mark.parametrize(("start", "words"), [("1.78429E+15", "rounded"), ("", "by duration")])
+def test_an_order_that_cannot_be_restored_gets_a_warning(read, caplog, start, words):
+    by_duration = sorted(ROWS, key=lambda row: float(row[DURATION]))
+    read(as_csv(by_duration))
+    assert not caplog.text
+    read(as_csv([[*row[:START], start, *row[START + 1 :]] for row in by_duration]))
+    assert words in caplog.text

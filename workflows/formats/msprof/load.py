@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tensortap.ops.tensors import Array
 from tensortap.pipeline.analysis.transdata.tasks import Iteration
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.workflows.formats.msprof.database import is_database, read_database
@@ -17,6 +18,7 @@ from tensortap.workflows.formats.msprof.mindspore import is_mindspore, read_mind
 from tensortap.workflows.formats.msprof.table import read_table
 
 _log = logging.getLogger(__name__)
+_MIN_TASKS = 10  # fewer may be in order of duration by chance
 
 
 def read_profile(path: Path) -> list[Iteration]:
@@ -31,12 +33,33 @@ def read_profile(path: Path) -> list[Iteration]:
 def _iterations(slices: list[Rows]) -> Iterator[Iteration]:
     numbers = defaultdict[Hashable, int](itertools.count().__next__)
     runs = np.array([numbers[run] for rows in slices for run in rows.runs])
-    order = np.lexsort((np.concatenate([rows.starts for rows in slices]), runs))
+    starts = np.concatenate([rows.starts for rows in slices])
+    order = np.lexsort((starts, runs))
     tasks = np.array([task for rows in slices for task in rows.tasks], object)[order].tolist()
-    durations = np.concatenate([rows.durations_us for rows in slices])[order]
+    durations = np.concatenate([rows.durations_us for rows in slices])
+    if tasks and tasks[0].count is None:  # totals have no order
+        _check_order(starts[order], durations)
+    durations = durations[order]
     edges = np.searchsorted(runs[order], np.arange(len(numbers) + 1)).tolist()
     for start, stop in itertools.pairwise(edges):
         yield Iteration(tuple(tasks[start:stop]), durations[start:stop].tolist())
+
+
+def _check_order(starts: Array, durations: Array) -> None:
+    """A cause is among the tasks beside its conversion. `durations` are in the file's order."""
+    if len(starts) < _MIN_TASKS or np.count_nonzero(np.diff(starts)) > len(starts) // 4:
+        return
+    steps = np.diff(durations)
+    if starts.any():
+        problem = "The start times are rounded, as a spreadsheet saves them"
+    elif steps.any() and (steps.min() >= 0 or steps.max() <= 0):
+        problem = "The rows are sorted by duration, and have no start times"
+    else:
+        return
+    _log.warning(
+        f"{problem}. The causes hold only if the rows are in the order in which the tasks ran. "
+        "Give the file as it was exported."
+    )
 
 
 def _tables_in(folder: Path) -> list[list[Path]]:

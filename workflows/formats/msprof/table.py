@@ -14,7 +14,8 @@ from tensortap.workflows.formats.msprof.header import Header, find_header
 from tensortap.workflows.formats.msprof.numbers import decimal_mark, parse_number, parse_numbers
 
 _MAX_LINE_LENGTH = 1 << 20
-_FOOTERS = ("total", "totals", "grand total")  # but not Sum, which is an operator
+_FOOTERS = ("total", "totals", "grand total", "合计", "总计")  # but not Sum, which is an operator
+_BARE, _NAMED, _PLACED = range(3)  # how much a row says of its task
 
 
 def is_footer(label: str) -> bool:
@@ -45,33 +46,44 @@ class _Table:
         found, runs = Rows(), dict[Hashable, Hashable]()
         # The decimal mark is known only from a whole column, so numbers wait as text.
         rows, durations, starts = array.array("q"), list[str](), list[str]()
-        was_placed = False
+        first_rows: dict[int, tuple[int, str]] = {}
         for row, cells in self._rows(lines):
             if (task := known.get(texts := fields_of(cells))) is None:
-                task = known[texts] = self._task(row, texts)
+                task = known[texts] = self._task(row, texts, cells)
             if task is None:
                 continue
             duration, start, core = numbers_of(cells)
-            is_placed = bool((start := start.strip()) or core.strip())
-            if was_placed and not is_placed:  # a sum or an average under any label
-                raise self._empty(row, "core", "start")
-            was_placed, run = is_placed, run_of(cells)
+            if (start := start.strip()) or core.strip():
+                detail = _PLACED
+            else:
+                detail = _NAMED if texts[0].strip() and texts[1].strip() else _BARE
+            if detail not in first_rows:
+                first_rows[detail] = row, texts[0].strip()
+            run = run_of(cells)
             found.tasks.append(task)
             found.runs.append(runs.setdefault(run, run))
             rows.append(row)
             durations.append(duration.strip())
             starts.append(start)
+        self._refuse_sums(first_rows)
         found.durations_us = array.array("d", self._durations(rows, durations))
         found.starts = array.array("d", _starts(starts))
         return found
 
-    def _task(self, row: int, texts: tuple[str, ...]) -> Task | None:
+    def _refuse_sums(self, first_rows: dict[int, tuple[int, str]]) -> None:
+        """A row that says less than the others is a sum or an average, under any label."""
+        if len(first_rows) > 1:
+            row, name = first_rows[min(first_rows)]
+            lacking = ("core", "start") if _PLACED in first_rows else ("op" if name else "name",)
+            raise self._empty(row, *lacking)
+
+    def _task(self, row: int, texts: tuple[str, ...], cells: list[str]) -> Task | None:
         *others, count = map(str.strip, texts)
         if (fields := Fields._make(others)).is_communication:
             return None
         if not (fields.name or fields.op):
             raise self._empty(row, "name", "op")
-        return fields.task(self._count(row, count) if self.header.has_totals else None)
+        return fields.task(self._count(row, count, cells) if self.header.has_totals else None)
 
     def _picker(self, *meanings: str) -> "operator.itemgetter[tuple[int, ...]]":
         """A column that the table lacks is read from the empty cell that ends each row."""
@@ -103,12 +115,13 @@ class _Table:
         except csv.Error as error:
             raise UserError(f"{self.path}, row {row + 1}: {error}. Check its quotes.") from None
 
-    def _count(self, row: int, text: str) -> int:
-        counts = (parse_number(text or "1", mark) for mark in ".,")
-        whole = [int(count) for count in counts if count is not None and count.is_integer()]
-        if not whole:
+    def _count(self, row: int, text: str, cells: list[str]) -> int:
+        """Only the row's other numbers tell 57.000 from 57,000."""
+        usual = "," if self.header.delimiter == ";" else "."
+        mark = decimal_mark(map(str.strip, [text, *cells])) or usual
+        if (count := parse_number(text or "1", mark)) is None or not count.is_integer():
             raise self._error(row, "count", f"{text!r}, which is not a whole number")
-        return max(whole)
+        return int(count)
 
     def _durations(self, rows: Sequence[int], texts: list[str]) -> Iterator[float]:
         if (mark := decimal_mark(texts)) is None:
