@@ -120,6 +120,9 @@ class _Writer:
         self.layers, inside = defaultdict[Body | None, list[Layer]](list), scopes(graph)
         for layer in graph.layers:
             self.layers[inside.get(layer)].append(layer)
+        # ONNX Runtime fuses a quantized Conv into the Add that reads it, and loses it as an output.
+        sums = (layer for layer in graph.layers if numerics.integer and layer.nodes[0].op == "Add")
+        self.copied = {name for layer in sums for name in layer.inputs}
         self._model, self._data, self._saturate = model, data, numerics.saturate
         self.fresh = Names(graph).fresh
         self._weights = defaultdict[str, dict[_Type, str]](dict)
@@ -233,11 +236,14 @@ class _Scope:
         """The name that the node writes. The last tensor on the way from it has the model's."""
         name, computed, stored = operand.name, _Type(operand.dtype), _Type.of(operand)
         final = _Type(self.writer.declared[name] if is_output else stored.dtype)
-        is_direct = stored == computed == final
+        is_copied = is_output and name in self.writer.copied and stored == computed == final
+        is_direct = stored == computed == final and not is_copied
         written = name if is_direct else self.writer.fresh(f"{name}_{computed.label}")
         last = name if final.dtype == stored.dtype else ""
         self.writer.tensors[name] = self._as(_Tensor(written, computed), stored, last)
         self._as(self.writer.tensors[name], final, name)
+        if is_copied:
+            self._emit("Identity", [written], name, name)
         return written
 
     def _read(self, operand: Operand) -> str:

@@ -133,7 +133,7 @@ class Quantizer:
             bias = read_whole(self.graph.weights[product.bias.tensor])
         is_integer = source is not None and product.node.op in scheme.int32_bias
         least = np.zeros(1)
-        if source and is_integer and bias is not None:
+        if source and bias is not None:  # a runtime may make integers of a float bias too
             least = np.abs(bias) / (float(source.scale) * _MAX_BIAS_CODE)
         grid = self._weight_grid(product, weights, least)
         yield (

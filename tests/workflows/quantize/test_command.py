@@ -275,3 +275,22 @@ def test_a_paddle_model_is_written_as_onnx(tmp_path):
     assert result["int8_share"] == 1
     assert min(real, result["outputs"][0]["snr_db"]) > 10
     assert optimised_ops(result["path"])["QLinearConv"] == 53
+
+
+@pytest.mark.parametrize("scheme", ["operands", "onnxruntime", "tensorrt"])
+@pytest.mark.parametrize("oddity", ["a dead filter", "a summand that is an output"])
+def test_onnx_runtime_can_optimise_the_file(tmp_path, oddity, scheme):
+    stored = {name: weights(8, 8, 1, 1, seed=at) for at, name in enumerate("uvw")}
+    stored["bias"] = normal(8) + 2
+    nodes = [node("Conv", "x u bias", "a")]
+    if oddity == "a dead filter":
+        stored["u"][2] *= 1e-6
+        nodes, outputs = [*nodes, node("Conv", "a w", "y")], ["y"]
+    else:
+        nodes += [node("Conv", "x v", "b"), node("Add", "a b", "sum"), node("Sigmoid", "sum", "s")]
+        nodes, outputs = [*nodes, node("Conv", "s w", "y")], ["a", "y"]
+    model = finished(tmp_path, nodes, {"x": [1, 8, 12, 12]}, stored, outputs)
+    samples = [{"x": normal(1, 8, 12, 12, seed=seed)} for seed in range(8)]
+    path = quantized(tmp_path, model, samples, scheme=scheme, min_int8=1)["path"]
+    expected, found = runtime_outputs(model, samples), runtime_outputs(path, samples, optimise=True)
+    assert min(map(snr_db, expected, found)) > 30
