@@ -12,7 +12,12 @@ from tensortap.pipeline.engine.execution import execute
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.errors import listing
 from tensortap.pipeline.passes.rescaling.magnitudes import Magnitude, weight_magnitudes
-from tensortap.pipeline.passes.rescaling.masks import MASK_LIMIT, clamp_masks, mask_constants
+from tensortap.pipeline.passes.rescaling.masks import (
+    MASK_LIMIT,
+    clamp_masks,
+    hides_scores,
+    mask_constants,
+)
 from tensortap.pipeline.passes.rescaling.rewrite import rescale
 from tensortap.pipeline.runtime.block_values import BlockValues
 from tensortap.pipeline.runtime.records import Records
@@ -35,11 +40,8 @@ class Rescaled(NamedTuple):
 def rescaled(search: Search) -> Rescaled:
     original = search.samples.model.as_written().judged_against(None)
     form = FloatFormat(search.samples.numerics.precision)
-    model, changes = _with_masks_clamped(search, original, form)
-    measured = Records[Magnitude]()
-    for records in search.samples.each(model, _magnitudes, search.executor):
-        measured.update(records)
-    graph, scalings = rescale(model.graph, measured.tensors | weight_magnitudes(model.graph), form)
+    model, magnitudes, changes = _with_masks_clamped(search, original, form)
+    graph, scalings = rescale(model.graph, magnitudes, form)
     changes += (Change(kind, name, factor=factor) for kind, name, factor in scalings)
     return Rescaled(original, model.with_graph(graph), changes)
 
@@ -51,17 +53,27 @@ def agreement(search: Search, model: Model, original: Model) -> float:
 
 def _with_masks_clamped(
     search: Search, model: Model, form: FloatFormat
-) -> tuple[Model, list[Change]]:
-    if not (masks := mask_constants(model.graph, weight_magnitudes(model.graph), form)):
-        return model, []
-    clamped = model.with_graph(clamp_masks(model.graph, masks))
-    if agreement(search, clamped, model) >= MIN_AGREEMENT_DB:
-        return clamped, [Change("mask", name, limit=MASK_LIMIT) for name in masks]
-    _log.warning(
-        f"Clamping {listing(masks)} would change the outputs in float32, as it does where a mask "
-        "hides a whole row from its softmax. It is not clamped."
-    )
-    return model, []
+) -> tuple[Model, dict[str, Magnitude], list[Change]]:
+    if masks := mask_constants(model.graph, weight_magnitudes(model.graph), form):
+        clamped = model.with_graph(clamp_masks(model.graph, masks))
+        if not hides_scores(clamped.graph, masks, magnitudes := _measured(search, clamped)):
+            problem = "is not safe: it is a gain, or the scores are too large for it to hide"
+        elif agreement(search, clamped, model) >= MIN_AGREEMENT_DB:
+            return clamped, magnitudes, [Change("mask", name, limit=MASK_LIMIT) for name in masks]
+        else:
+            problem = (
+                "would change the outputs in float32, as it does where a mask hides a whole row "
+                "from its softmax"
+            )
+        _log.warning(f"Clamping {listing(masks)} {problem}. It is not clamped.")
+    return model, _measured(search, model), []
+
+
+def _measured(search: Search, model: Model) -> dict[str, Magnitude]:
+    measured = Records[Magnitude]()
+    for records in search.samples.each(model, _magnitudes, search.executor):
+        measured.update(records)
+    return measured.tensors | weight_magnitudes(model.graph)
 
 
 def _magnitudes(case: Case, executor: Executor) -> Records[Magnitude]:

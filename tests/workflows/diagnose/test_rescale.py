@@ -214,3 +214,18 @@ def test_the_rescaled_detector_works_on_a_real_runtime(fix, tmp_path, runtime):
     found, expected = actual > 0.3, outputs(real_model("det4"), crop) > 0.3
     assert np.isfinite(actual).all()
     assert (found & expected).sum() / (found | expected).sum() >= 0.98
+
+
+def test_a_mask_is_not_clamped_where_the_scores_would_outweigh_it(fix, caplog):
+    feeds = {"x": FEEDS["x"] * 9000, "mask": np.zeros((8, 16), np.float32)}
+    found = fix(attention(feeds), feeds)
+    padded = feeds | {"mask": np.triu(np.ones((8, 16), np.float32), 1)}
+    assert not outputs(found["path"], padded)[padded["mask"] > 0].any()
+    assert "It is not clamped" in caplog.text
+
+
+def test_a_gain_before_a_softmax_is_no_mask(fix):
+    nodes = [node("Mul", "x gain", "s"), node("Add", "s lead", "t"), node("Softmax", "t", "y")]
+    stored = {"gain": np.float32([1e5, 2e5, 3e5, 4e5]), "lead": np.float32([1, 0, 0, 0])}
+    feeds = {"x": np.float32([[0, 0, 0, 0.01]])}
+    assert "mask" not in {x["kind"] for x in fix(build(nodes, feeds, stored), feeds)["changes"]}
