@@ -34,7 +34,8 @@ def _cut_down(sides: Sides) -> tuple[Sides, int] | None:
     """A batch multiplies the first axis of most tensors. In only a few, that is a fault."""
     sizes = Counter(_samples_in(*pair) for pair in sides if pair[1].shape[:1] == (1,))
     size = max(sizes, key=sizes.__getitem__, default=0)
-    if size < 2:
+    on_both = sum(a.shape[:1] == b.shape[:1] == (size,) for a, b in sides)
+    if size < 2 or on_both > sizes[size]:
         return None
     sample = _closest_sample([pair for pair in sides if _samples_in(*pair) == size], size)
     return [

@@ -93,11 +93,11 @@ def _compare_runs(reference: str, other: str, metrics: Metrics, has_limit: bool)
 def _check_coverage(
     ours: Side, theirs: Side, pairs: Sequence[Pair], measurements: Sequence[Measurement]
 ) -> None:
-    smaller, larger = sorted((ours, theirs), key=lambda side: len(side.entries))
+    smaller, larger = sorted(sides := (ours, theirs), key=lambda side: len(side.entries))
     measured = entries_of([found.pair for found in measurements])
     ended = [
         side
-        for side in (ours, theirs)
+        for side in sides
         if any(e in measured for e in side.entries if e.output or e is side.entries[-1])
     ]
     needed = max(
@@ -106,6 +106,14 @@ def _check_coverage(
     )
     if not measurements or len(measurements) < needed:
         raise UserError(_too_little(ours, theirs, pairs, len(measurements)))
+    lost, extra = ([e.name for e in s.entries if e.returned and e not in measured] for s in sides)
+    if lost and extra:
+        raise UserError(
+            f"The outputs {listing(lost)} of {ours.label} and {listing(extra)} of {theirs.label} "
+            "could not be compared, so this is no match. Give two forms of one model."
+        )
+    if lost and ours in ended:
+        _log.warning(f"The match leaves out the outputs {listing(lost)} of {ours.label}.")
     if ours.ordered and ours not in ended:
         _log.warning(
             f"The match stops before the end of {ours.label}: its last tensor, "

@@ -59,7 +59,8 @@ def _measure(pair: Pair, ours: Entry, theirs: Entry, limits: Limits) -> Measurem
     if (ours.dtype == "int8") != (theirs.dtype == "int8"):  # raw codes, whose scale is unknown
         return None
     best = None
-    if same_shape(ours, theirs) or (_permuted(ours, theirs) and not _have_values(ours, theirs)):
+    may_be_permuted = not (_have_values(ours, theirs) or (ours.returned and theirs.returned))
+    if same_shape(ours, theirs) or (may_be_permuted and _permuted(ours, theirs)):
         best = _measure_plain(pair, ours, theirs, limits)
         if best.ok or best.basis == "figures":
             return best
@@ -76,7 +77,7 @@ def _measure(pair: Pair, ours: Entry, theirs: Entry, limits: Limits) -> Measurem
 
 def _layouts(ours: Entry, theirs: Entry) -> Iterator[tuple[str, tuple[Entry, Entry]]]:
     """Either side may be the packed one, but a store's values always lie as its shape says."""
-    differ = ours.shape != theirs.shape
+    differ = ours.shape != theirs.shape and not (ours.returned and theirs.returned)
     if differ or theirs.layer is None:
         yield from ((name, (ours, plain)) for name, plain in unpacked(theirs, ours.shape))
     if differ or ours.layer is None:

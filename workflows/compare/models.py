@@ -90,6 +90,7 @@ def compare_models(reference: str, other: str, keywords: dict[str, Any]) -> Comp
         degraded_samples=outcome.judgement.degraded_samples,
         worst_sample=samples.name_of(worst),
         failed=outcome.failed,
+        warnings=[*model.cut_warnings(), *samples.warnings(outcome)],
         ranking=sorted(_added_errors(theirs.plan, rows), key=lambda x: x.added_db)[:_MAX_RANKED],
     )
     return Comparison(summary, sides, verdict, limits)

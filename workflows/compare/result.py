@@ -62,6 +62,7 @@ class ComparisonSummary:
     worst_sample: str | None = None
     failed: Sequence[Failure] = ()
     ranking: Sequence[AddedError] = ()
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True, repr=False)

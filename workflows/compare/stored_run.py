@@ -34,6 +34,7 @@ def read_store(place: str) -> Side:
             output=row.live[0] == row.live[1] or (row.live[1], members[row.buffer]) == (end, 1),
             unused=row.unused,
             dequantizes=row.dequantizes,
+            returned=row.live[0] == row.live[1],
         )
         for row in summary.tensors
     )

@@ -28,7 +28,7 @@ class Entry:
     `name` is what the side calls it, and `own_name` what the model does, where that is known.
     `alias` is `<buffer>_reuse<N>`. `live` is its own step and that of its last reader.
     A `flat` tensor's values may lie in another order than its shape says. The result of a Q/DQ
-    pair names the tensor that it `dequantizes`.
+    pair names the tensor that it `dequantizes`. No layer of a stored run reads a `returned` one.
     """
 
     name: str
@@ -45,6 +45,7 @@ class Entry:
     unused: bool = False
     flat: bool = False
     dequantizes: str | None = None
+    returned: bool = False
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -150,3 +150,26 @@ def test_a_layer_that_overflows_adds_infinite_noise(tmp_path):
     found = compare(model, model, inputs={"x": np.float32([1, 20])}, precision="fp16").to_dict()
     assert [(row["name"], row["added_db"]) for row in found["ranking"]] == [("y", "-inf")]
     assert found["outputs"][0]["explanation"] == "y has 1 new infinite value"
+
+
+def stored_with_boxes(name, last=("Identity", "c"), output="boxes"):
+    nodes = [named("Relu", "x", "r"), named("Sigmoid", "r", "scores"), named("Tanh", "r", "c")]
+    nodes += [named(last[0], last[1], output, **dict(last[2:]))] if last else []
+    feeds, stored = {"x": normal(2, 8, 6, 5)}, {"zero": np.array([0]), "one": np.array([1])}
+    model = build(nodes if last else nodes[:2], feeds, stored, ["scores", *[output] * bool(last)])
+    Profiler(saved(model, Path(), f"{name}.onnx")).run(feeds, output=name, dump=True)
+    return name
+
+
+@pytest.mark.parametrize(
+    "last", [("Transpose", "c", ("perm", [0, 2, 3, 1])), ("Slice", "c zero one zero")]
+)
+def test_a_stored_output_in_another_shape_diverges(cli, last):
+    assert compare(stored_with_boxes("a"), stored_with_boxes("b", last)).verdict == "diverged"
+
+
+def test_a_stored_output_that_was_not_compared_is_never_passed_over(cli):
+    whole = stored_with_boxes("a")
+    assert "leaves out the outputs 'boxes'" in cli("compare", whole, stored_with_boxes("b", ())).err
+    other = stored_with_boxes("c", ("Neg", "c"), "corners")
+    cli("compare", whole, other).assert_refused("'boxes'", "'corners'")
