@@ -80,7 +80,7 @@ class _Inference:
             n: _type_proto(facts.dtypes[n], None) if in_body else self.protos[n] for n in names
         }
         known = {} if in_body else {n: facts.values[n] for n in names if n in facts.values}
-        self.protos |= infer_outputs(node, types, known)
+        self.protos |= infer_outputs(node, types, _with_scales_as_run(node, facts, known))
         for name in filter(None, node.outputs):
             tensor = self.protos[name].tensor_type
             if tensor.elem_type in (onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING):
@@ -104,6 +104,19 @@ class _Inference:
             for name, value in zip(node.outputs, results, strict=False):
                 if name:
                     facts.values[name] = np.asarray(value, facts.dtypes[name])
+
+
+def _with_scales_as_run(node: Node, facts: Facts, known: dict[str, Array]) -> dict[str, Array]:
+    """Runtimes scale a length in float32, where 6 times 10/6 is 10. ONNX's own rule gives 9."""
+    if node.op not in ("Resize", "Upsample") or node.inputs[0] not in facts.shapes:
+        return known
+    name = next(iter(node.inputs[2 if node.opset >= 11 else 1 :]), "")
+    lengths = np.array(facts.shapes[node.inputs[0]], np.float32)
+    lengths = lengths[[*node.attributes.get("axes", range(len(lengths)))]]
+    if (scales := known.get(name)) is None or scales.shape != lengths.shape:
+        return known
+    is_short = np.floor(lengths * scales) > np.floor(lengths * scales.astype(np.float64))
+    return known | {name: np.where(is_short, np.nextafter(scales, np.inf), scales)}
 
 
 def is_random(node: Node) -> bool:

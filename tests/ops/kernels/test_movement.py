@@ -129,6 +129,12 @@ def test_resize_chosen_axes(policy):
     check_op("Resize", X, None, None, ints(8, 15), splits=True, **options)
 
 
+def test_resize_scales_a_length_in_float32():
+    x, scales = normal(1, 2, 3, 6), floats(1, 1, 7 / 3, 10 / 6)
+    check_op("Resize", x, None, scales, splits=True)
+    check_op("Resize", x, None, scales[:1:-1].copy(), axes=[3, 2], opset=19)
+
+
 def test_resize_a_crop():
     roi = floats(0, 0, 0.3, -0.2, 1, 1, 1.4, 0.9)
     options = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}
