@@ -61,15 +61,16 @@ def resolve_feeds(
     for name in offsets.intersection(raw):  # of any length, and needed before their tensors
         arrays[name] = raw[name].as_input(inputs[name], (raw[name].size // 8,))
     empty, following = list[str](), dict[Input, Shape]()
+    has_tokens = sequences.has_tokens(inputs)
     for name, wanted in inputs.items():
         if name not in arrays and name not in offsets:
             batch = _rows_divided(lods[name], arrays)
             shape = known[name] if name in known else _default_shape(wanted, symbols, batch)
             if name in raw:
                 arrays[name] = raw[name].as_input(wanted, shape)
-            elif sequences.follows_tokens(name) and not lods[name]:
+            elif has_tokens and sequences.follows_tokens(name) and not lods[name]:
                 following[wanted] = shape
-            elif sequences.is_cache(wanted) and not shape[-2]:
+            elif has_tokens and sequences.is_cache(wanted) and not shape[-2]:
                 arrays[name] = np.empty(shape, wanted.dtype)
                 empty.append(name)
             else:
@@ -92,7 +93,8 @@ def resolve_feeds(
 def stand_ins(feeds: Mapping[str, Array], given: Container[str]) -> list[str]:
     """The inputs whose values were made up."""
     filled = (name for name, values in feeds.items() if name not in given and values.size)
-    return [name for name in filled if not sequences.follows_tokens(name)]
+    has_tokens = sequences.has_tokens(feeds)
+    return [name for name in filled if not (has_tokens and sequences.follows_tokens(name))]
 
 
 def _symbols(

@@ -4,7 +4,7 @@ They are known by the names that optimum and onnxruntime-genai give them.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from tensortap.pipeline.ir.graph import Input
 _CACHE = re.compile(r"past(?!.*(encoder|cross)).*", re.I)  # that of an encoder is never empty
 _MASK, _POSITIONS, _BRANCH = "attention_mask", "position_ids", "use_cache_branch"
 _TOKENS = ("input_ids", "inputs_embeds")
+
+
+def has_tokens(names: Iterable[str]) -> bool:
+    """In any other model the names mean nothing: `past_values` may be a time series."""
+    return any(name.endswith(_TOKENS) for name in names)
 
 
 def is_cache(wanted: Input) -> bool:
@@ -27,6 +32,8 @@ def follows_tokens(name: str) -> bool:
 def implied_lengths(inputs: Sequence[Input], symbols: Mapping[str, int]) -> dict[str, int]:
     """An open cache is empty, or as long as the mask says. The mask covers it and the tokens."""
     named = {wanted.name: wanted.dims or () for wanted in inputs}
+    if not has_tokens(named):
+        return {}
     tokens = next((named[name][1] for name in _TOKENS if len(named.get(name, ())) > 1), None)
     cache = next((named[wanted.name][-2] for wanted in inputs if is_cache(wanted)), None)
     mask = named[_MASK][-1] if named.get(_MASK) else None

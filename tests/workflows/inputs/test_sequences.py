@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 import tensortap
+from tensortap import Profiler, UserError
 from tests.support.language import decoder
-from tests.support.models import ints, normal
+from tests.support.models import build, ints, node, normal, saved
 
 
 @pytest.mark.parametrize("total", ["past_sequence_length + 1", "total_sequence_length"])
@@ -57,3 +58,12 @@ def test_a_wrong_dim_is_refused(cli, tmp_path):
     cli("profile", model, "--dim", "sequence_length=3", "-i", "tokens.npz").assert_refused(
         "Leave out --dim"
     )
+
+
+def test_without_tokens_the_names_mean_nothing(tmp_path):
+    nodes = [node("Relu", "past_values", "y"), node("Relu", "attention_mask", "z")]
+    inputs = {"past_values": [1, "steps", 4], "attention_mask": [1, 8]}
+    profiler = Profiler(saved(build(nodes, inputs, outputs=["y", "z"]), tmp_path))
+    with pytest.raises(UserError, match="open dimensions"):
+        profiler.run()
+    assert profiler.run(dims={"steps": 3}, fill="random").tensor("z").std() > 0
