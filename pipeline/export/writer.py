@@ -74,6 +74,11 @@ def write_onnx(
     model.ir_version = max(model.ir_version, _MIN_IR_VERSION)
     if writer.needed_opset > writer.opset:
         model = at_opset(model, writer.needed_opset)
+    if not all(info.type.tensor_type.HasField("shape") for info in model.graph.output):
+        # Those of a model that was cut. ONNX's checker wants their ranks.
+        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
+        for info, found in zip(model.graph.output, inferred, strict=True):
+            info.CopyFrom(info if info.type.tensor_type.HasField("shape") else found)
     path.write_bytes(model.SerializeToString())
     return writer.signatures.unsupported
 

@@ -6,6 +6,9 @@ from tensortap.ops.tensors import BFLOAT16, FLOAT16
 from tensortap.pipeline.ir.graph import Graph
 
 INTEGER_OPS = ("ConvInteger", "DequantizeLinear", "MatMulInteger")
+_HALVES, _HALF_CODES = (BFLOAT16, FLOAT16), (onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT16)
+_MOVES = ("Flatten", "Gather", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+_PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 
 
 def declared_precision(graph: Graph) -> str | None:
@@ -18,6 +21,28 @@ def declared_precision(graph: Graph) -> str | None:
     if BFLOAT16 in types or onnx.TensorProto.BFLOAT16 in casts:
         return "bf16"
     return "fp16" if FLOAT16 in types or onnx.TensorProto.FLOAT16 in casts else None
+
+
+def computes_in_low_precision(graph: Graph) -> bool:
+    """A float32 model may cast an input, a weight or a result, and compute nothing in that type."""
+    halves = {x.name for x in graph.inputs if x.dtype in _HALVES}
+    halves |= {name for name, weight in graph.weights.items() if weight.type.dtype in _HALVES}
+    on_grids = set[str]()
+    for _, node in graph.nodes():
+        if node.op == "Cast":
+            halves.update(node.outputs if node.attributes["to"] in _HALF_CODES else ())
+        elif node.op == "DequantizeLinear":
+            on_grids.update(node.outputs)
+        elif node.op in _MOVES:
+            for names in (halves, on_grids):
+                names.update(node.outputs if node.inputs[0] in names else ())
+        elif node.op in INTEGER_OPS or node.op.startswith("QLinear"):
+            return True
+        elif node.op not in ("Shape", "Size"):
+            is_quantized = node.op in _PRODUCTS and not on_grids.isdisjoint(node.inputs)
+            if is_quantized or not halves.isdisjoint(node.inputs):
+                return True
+    return False
 
 
 def dequantized(graph: Graph) -> dict[str, str]:

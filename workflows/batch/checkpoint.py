@@ -76,7 +76,8 @@ def can_resume(store: str, job: Job | None) -> bool:
         return True
     setup = json.loads(json.dumps(job.setup))
     for key in setup | stored:
-        if (was := stored.get(key, "as by default")) != (now := setup.get(key, "as by default")):
+        unset = "fp32" if key == "arithmetic" else "as by default"
+        if (was := stored.get(key, unset)) != (now := setup.get(key, unset)):
             other = "another model" if key == "model" else f"{key} {was}, not {now}"
             raise UserError(
                 f"{store} was made with {other}. "

@@ -83,10 +83,10 @@ class Job:
             model, settings.dataset, settings, lambda fed: fed.judged_numerics(settings)
         )
         model, numerics = sampler.model(), sampler.numerics
-        is_judged = numerics.rounds or model.declared_precision or model.reference
+        is_judged = numerics.rounds or model.converted_to or model.reference
         if judge != Judge() and not is_judged:
             raise UserError("float32 is the reference. To judge, give --precision or --reference.")
-        for warning in model.verdict_warnings():
+        for warning in model.verdict_warnings(numerics):
             _log.warning(warning)
         setup = {
             "tensortap version": importlib.metadata.version("tensortap"),
@@ -103,6 +103,7 @@ class Job:
         }
         # Any other option counts only where it is set, so that a store that predates it resumes.
         setup |= {key: value for key, value in settings.changed().items() if key not in setup}
+        setup.pop("arithmetic", None)
         if numerics.default.arithmetic:
             setup["arithmetic"] = numerics.arithmetic_name
         if numerics.integer:
@@ -125,6 +126,7 @@ class Job:
             **shared,
             "reference": self.settings.reference,
             "total": len(self.dataset),
+            "warnings": [*sampler.model().verdict_warnings(sampler.numerics)],
         }
 
     @property
@@ -144,7 +146,7 @@ class Job:
         )
         command = "diagnose" if judging.changed() else "profile"
         # Left to itself, diagnose rounds a float model, and a target a converted one's profile.
-        if sampler.model().declared_precision:
+        if sampler.model().converted_to:
             is_implied = command == "diagnose" or settings.target == HOST.name
         else:
             is_implied = command == "profile"

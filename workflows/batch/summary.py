@@ -93,6 +93,7 @@ class JobSummary:
     degraded_samples: int | None = None
     outputs: Sequence[OutputVerdict] = ()
     non_finite_outputs: Sequence[str] = ()
+    warnings: Sequence[str] = ()
 
     @property
     def nan_outputs(self) -> list[str]:

@@ -85,7 +85,7 @@ def diagnose(
 def _low_precision(model: Model, emulation: Emulation) -> Numerics:
     """By default the model's own types, the target's, or else fp16."""
     numerics = model.judged_numerics(emulation)
-    if numerics.rounds or model.declared_precision:
+    if numerics.rounds or model.converted_to:
         return numerics
     if emulation.precision is None:
         return model.numerics(replace(emulation, precision="fp16"))

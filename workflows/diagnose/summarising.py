@@ -96,7 +96,7 @@ def _with_counts(search: Search, found: Found, causes: Sequence[Cause]) -> Itera
 
 def _warnings(model: Model, found: Found) -> Iterator[str]:
     profile, after = found.keep_list.profile, found.after.judgement
-    yield from model.verdict_warnings()
+    yield from model.verdict_warnings(profile.numerics)
     exact = profile.cases[0].reference
     for name, values in exact.outputs.items() if exact else ():
         seen, record = Statistics.of(values), found.before.judgement.counted[name]

@@ -20,7 +20,7 @@ from tensortap.pipeline.dispatch.plugins import load_plugin
 from tensortap.pipeline.engine.executors import Executor
 from tensortap.pipeline.errors import UserError, listing
 from tensortap.pipeline.frontends.load import load_model
-from tensortap.pipeline.ir.conversion import declared_precision
+from tensortap.pipeline.ir.conversion import computes_in_low_precision, declared_precision
 from tensortap.pipeline.ir.graph import Graph, Input
 from tensortap.pipeline.ir.sources import Source
 from tensortap.pipeline.numerics.policy import INT8, Numerics
@@ -205,7 +205,12 @@ class Model:
                 f"Left out: {counted(len(self.left_out), 'layer')} ({ops}), from {first} on."
             )
 
-    def verdict_warnings(self) -> Iterator[str]:
+    @property
+    def converted_to(self) -> str | None:
+        """Its declared precision, if it computes in that or is set against an original."""
+        return self.declared_precision if self._computes_low or self.reference else None
+
+    def verdict_warnings(self, numerics: Numerics) -> Iterator[str]:
         """What no verdict on this model can cover."""
         yield from self.cut_warnings()
         if self.declared_precision and not self.reference:
@@ -214,14 +219,19 @@ class Model:
                 "itself with float32 arithmetic. Damage done by the conversion cannot be seen: "
                 "give the original with --reference."
             )
+        if self.runs_as_declared(numerics) and (own := self._target.precision) != "fp32":
+            yield (
+                f"{self.name} runs in the types that it declares. If {self.target} is to run its "
+                f"float32 layers in {own} too, add --precision {own}."
+            )
 
     def runs_as_declared(self, numerics: Numerics) -> str | None:
         """The precision of a converted model, where `numerics` leave its types as they are."""
-        return None if numerics.rounds else self.declared_precision
+        return None if numerics.rounds else self.converted_to
 
     def judged_numerics(self, emulation: Emulation) -> Numerics:
         """A converted model runs in the types that it declares, unless a precision is given."""
-        if self.declared_precision and emulation.precision is None:
+        if self.converted_to and emulation.precision is None:
             emulation = replace(emulation, precision="fp32")
         return self.numerics(emulation)
 
@@ -254,6 +264,7 @@ class Model:
     def _prepare(self, loaded: Graph) -> None:
         self.loaded, self.graph = loaded, self._target.rewritten(loaded)
         self.declared_precision = declared_precision(loaded)
+        self._computes_low = bool(self.declared_precision) and computes_in_low_precision(loaded)
         self._bindings, self._kernels = bind_graph(self.graph), kernels_of(self.graph)
 
     def _start_caches(self) -> None:

@@ -131,3 +131,27 @@ def test_an_output_that_is_always_next_to_zero_gets_a_warning(cli, tmp_path):
     assert "next to zero in the reference" in cli("batch", model, dataset([-20, -21]), *flags).err
     np.save("set/1.npy", np.float32([1, 2]))
     assert "next to zero" not in cli("batch", model, "set", *flags).err
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        [named("Cast", "z", "low", to=10), named("Cast", "low", "y", to=1)],
+        [named("QuantizeLinear", "z step", "low"), named("DequantizeLinear", "low step", "y")],
+    ],
+    ids=["cast", "quantized"],
+)
+def test_one_converted_tensor_leaves_the_rest_to_the_target(cli, tmp_path, pair):
+    nodes = [named("Mul", "x x", "square"), named("Div", "x square", "z"), *pair]
+    model = saved(build(nodes, {"x": [2]}, scalars(step=1e-5)), tmp_path)
+    found = batch(model, dataset([500, 900]), output="run", target="ascend310").to_dict()
+    assert (found["precision"], found["verdict"]) == ("fp16", "degraded")
+    assert cli("diagnose", model, "-i", "set/0.npy").code == 1
+
+
+def test_a_stored_batch_says_that_its_model_was_cut(cli, tmp_path):
+    model = saved(build([named("Relu", "x", "r"), named("Exp", "r", "y")], {"x": [2]}), tmp_path)
+    found = batch(model, dataset([1, 20]), output="run", precision="fp16", until=["r"]).to_dict()
+    assert found["verdict"] == "ok"
+    assert found["warnings"][0].startswith("Only a part")
+    assert "Only a part" in cli("show", "run").err

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+from tensortap import diagnose
 from tests.support.language import norm_stack
 from tests.support.models import build, node, normal, saved
 from tests.support.oracles import runtime_tensors
@@ -97,3 +98,9 @@ def test_a_terminal_gets_a_long_table_by_block(cli, tmp_path, monkeypatch):
     assert ("square0" in short, "/layers.29 " in short, "normed29" in short) == (True, True, False)
     assert "normed29" in cli(*command, "--all-rows").out
     assert cli(*command, "--format", "lite").out.count("MatMul") == 30
+
+
+def test_a_written_part_passes_the_checker(tmp_path):
+    model = saved(build([node("Relu", "x", "r"), node("Exp", "r", "y")], {"x": ["n", 2]}), tmp_path)
+    diagnose(model, until=["r"], fix=tmp_path / "part.onnx")
+    onnx.checker.check_model(tmp_path / "part.onnx", full_check=True)

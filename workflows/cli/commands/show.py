@@ -86,6 +86,9 @@ def _show_batch(store: str, tensor: str | None, json: bool, all_rows: bool) -> N
     from tensortap.workflows.output.text.table import tensor_details
 
     summary = open_batch(store)._summary
+    jobs = summary.jobs if isinstance(summary, JobsSummary) else [summary]
+    for warning in dict.fromkeys(warning for job in jobs for warning in job.warnings):
+        output.print_message("warning", warning)
     if tensor is None:
         output.print_result(summary, partial(batch_table, whole=output.is_whole(all_rows)), json)
         return
