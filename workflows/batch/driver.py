@@ -22,7 +22,9 @@ _log = logging.getLogger(__name__)
 
 Watcher = Callable[[Progress], None]
 
-_REPORT_SECONDS = 0.1  # on a cluster, each report is a call to the scheduler
+# On a cluster, each report is a call to the scheduler. The share keeps a burst of shards from
+# staying unseen behind a slow one.
+_REPORT_SECONDS, _REPORT_SHARE = 0.1, 0.05
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,12 +119,14 @@ class _Meter:
     def count(self, shard: _Shard, total: BatchStatistics) -> None:
         size = shard.statistics.samples + len(shard.statistics.failed)
         self._new += 0 if shard.key in self.stored else size
-        is_last = self._earlier + self._new >= len(self._job.dataset)
-        if is_last or time.monotonic() >= self._next_report:
+        samples = len(self._job.dataset)
+        is_due = self._new >= min(samples - self._earlier, self._reported + _REPORT_SHARE * samples)
+        if is_due or time.monotonic() >= self._next_report:
             self._report(total)
 
     def _report(self, total: BatchStatistics) -> None:
         job, self._next_report = self._job, time.monotonic() + _REPORT_SECONDS
+        self._reported = self._new
         rate = self._new / (time.monotonic() - self._started) if self._new else 0.0
         counts = self._earlier + self._new, len(job.dataset), len(total.failed)
         for watcher in self._watchers:
