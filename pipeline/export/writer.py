@@ -78,7 +78,8 @@ def write_onnx(
         # Those of a model that was cut. ONNX's checker wants their ranks.
         inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
         for info, found in zip(model.graph.output, inferred, strict=True):
-            info.CopyFrom(info if info.type.tensor_type.HasField("shape") else found)
+            if not info.type.tensor_type.HasField("shape"):
+                info.CopyFrom(found)
     path.write_bytes(model.SerializeToString())
     return writer.signatures.unsupported
 

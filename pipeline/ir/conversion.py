@@ -2,11 +2,11 @@
 
 import onnx
 
-from tensortap.ops.tensors import BFLOAT16, FLOAT16
+from tensortap.ops.tensors import BFLOAT16, FLOAT16, HALF_TYPES
 from tensortap.pipeline.ir.graph import Graph
 
 INTEGER_OPS = ("ConvInteger", "DequantizeLinear", "MatMulInteger")
-_HALVES, _HALF_CODES = (BFLOAT16, FLOAT16), (onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT16)
+_HALF_CODES = (onnx.TensorProto.BFLOAT16, onnx.TensorProto.FLOAT16)
 _MOVES = ("Flatten", "Gather", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 _PRODUCTS = ("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul")
 
@@ -25,8 +25,8 @@ def declared_precision(graph: Graph) -> str | None:
 
 def computes_in_low_precision(graph: Graph) -> bool:
     """A float32 model may cast an input, a weight or a result, and compute nothing in that type."""
-    halves = {x.name for x in graph.inputs if x.dtype in _HALVES}
-    halves |= {name for name, weight in graph.weights.items() if weight.type.dtype in _HALVES}
+    halves = {x.name for x in graph.inputs if x.dtype in HALF_TYPES}
+    halves |= {name for name, weight in graph.weights.items() if weight.type.dtype in HALF_TYPES}
     on_grids = set[str]()
     for _, node in graph.nodes():
         if node.op == "Cast":

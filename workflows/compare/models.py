@@ -41,7 +41,8 @@ def compare_models(reference: str, other: str, keywords: dict[str, Any]) -> Comp
     """The emulation applies to `other`. The reference runs in float32, on the host."""
     emulation, placement = Emulation.of(keywords), Placement.of(keywords)
     model, dataset = Model.load(other, emulation, reference), SampleOrDataset.of(keywords).dataset
-    for warning in model.cut_warnings():
+    cut_warnings = list(model.cut_warnings())
+    for warning in cut_warnings:
         _log.warning(warning)
     model = with_calibration(model, RunOptions.of(keywords))
     samples = Samples(model, dataset, keywords, lambda fed: fed.judged_numerics(emulation))
@@ -81,7 +82,8 @@ def compare_models(reference: str, other: str, keywords: dict[str, Any]) -> Comp
         with_verdict(measured(pair, found[pair.other.name], limits), by_name.get(pair.other.name))
         for pair in pairs
     ]
-    for warning in samples.warnings(outcome):
+    sample_warnings = samples.warnings(outcome)
+    for warning in sample_warnings:
         _log.warning(warning)
     verdict = locate(rows, limits, sides, outcome.judgement.ok)
     summary = replace(
@@ -90,7 +92,7 @@ def compare_models(reference: str, other: str, keywords: dict[str, Any]) -> Comp
         degraded_samples=outcome.judgement.degraded_samples,
         worst_sample=samples.name_of(worst),
         failed=outcome.failed,
-        warnings=[*model.cut_warnings(), *samples.warnings(outcome)],
+        warnings=cut_warnings + sample_warnings,
         ranking=sorted(_added_errors(theirs.plan, rows), key=lambda x: x.added_db)[:_MAX_RANKED],
     )
     return Comparison(summary, sides, verdict, limits)

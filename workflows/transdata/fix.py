@@ -56,7 +56,6 @@ class Rewriter:
             graph, layers=tuple(replace(x, op=x.nodes[0].op) for x in graph.layers)
         )
         self._shapes = {name: values.shape for name, values in feeds.items()}
-        self._given_facts = self._facts(self.graph, self._shapes)
         self._nearby = other_sizes(graph, self._shapes, NEARBY, self._fit)
         self._far = other_sizes(graph, self._shapes, FAR, self._fit)
         self._plan = model.plan(feeds, WHOLE, numerics)
@@ -184,8 +183,9 @@ class Rewriter:
             found = self._facts(self.graph, shapes).shapes
         except UserError:
             return False
-        given = self._given_facts.shapes
-        return all(0 in given.get(name, [0]) for name, shape in found.items() if 0 in shape)
+        empty = [name for name, shape in found.items() if 0 in shape]
+        given = self._facts(self.graph, self._shapes).shapes if empty else {}
+        return all(0 in given.get(name, [0]) for name in empty)
 
     def _context(self, graph: Graph, leaving: frozenset[str]) -> Context:
         given, *others = (self._facts(graph, x) for x in (self._shapes, *self._nearby, *self._far))

@@ -18,7 +18,7 @@ from tensortap.pipeline.numerics.policy import Numerics
 
 _MAX_DB = 120.0  # float32 itself gives little more
 _MIN_DB = -20.0
-_LEAST_PROBABLE = 1e-30
+_MIN_PROBABILITY = 1e-30
 
 
 def judgements(
@@ -39,7 +39,7 @@ def judgements_of_logs(
 
     def seen(outputs: Mapping[str, Array]) -> dict[str, Array]:
         return {
-            n: np.log(x.clip(_LEAST_PROBABLE)) if n in logged else x for n, x in outputs.items()
+            n: np.log(x.clip(_MIN_PROBABILITY)) if n in logged else x for n, x in outputs.items()
         }
 
     runs: Iterator[Execution[Any]] = (
